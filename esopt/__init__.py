@@ -1,0 +1,1 @@
+"""Full-parameter fine-tuning of LLM agents by evolution strategies. docs/python.md describes this API."""

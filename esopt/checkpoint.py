@@ -1,0 +1,96 @@
+"""A base model on disk: finding it, checking it before the weights load, and loading it."""
+
+import math
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HfHubHTTPError
+from safetensors import SafetensorError, safe_open
+
+from esopt.chat import Chat
+from esopt.config import ModelConfig
+from esopt.errors import EsoptError
+from esopt.memory import host_memory
+
+MULTIMODAL_PREFIX = "model.language_model."
+
+
+class Checkpoint:
+    def __init__(self, config: ModelConfig) -> None:
+        self.name = config.name
+        if config.device == "cuda" and not torch.cuda.is_available():
+            raise EsoptError("model.device is cuda, but torch finds no CUDA device.")
+        self.device = torch.device("cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu")
+        usual_dtype = "bfloat16" if self.device.type == "cuda" else "float32"
+        self.dtype_name = usual_dtype if config.dtype == "auto" else config.dtype
+        self.dtype: torch.dtype = getattr(torch, self.dtype_name)
+        self.folder, self.revision = _locate(config)
+        try:
+            self.config = transformers.AutoConfig.from_pretrained(self.folder)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder)
+        except (OSError, ValueError) as error:
+            raise EsoptError(f"Cannot read the model {self.name}: {str(error).splitlines()[0]}") from error
+        if getattr(self.config, "quantization_config", None):
+            raise EsoptError(f"{self.name} is quantised, so its weights cannot be trained. Use the full model.")
+        if not tokenizer.chat_template:
+            raise EsoptError(f"{self.name} has no chat template. Use an instruction-tuned model.")
+        self.chat = Chat(tokenizer)
+
+    @cached_property
+    def tensors(self) -> dict[str, tuple[Path, int]]:
+        """The file and the element count of each stored tensor."""
+        found = {}
+        for path in sorted(self.folder.glob("model*.safetensors")):
+            try:
+                with safe_open(path, "pt") as file:
+                    found |= {name: (path, math.prod(file.get_slice(name).get_shape())) for name in file.keys()}  # noqa: SIM118
+            except SafetensorError as error:
+                raise EsoptError(f"{path} is damaged: {error}") from error
+        if not found:
+            raise EsoptError(f"{self.name} has no model*.safetensors weights.")
+        return found
+
+    def stored_name(self, name: str) -> str:
+        """What the checkpoint calls a tensor of the loaded model, which is the text backbone of a multimodal one."""
+        nested = MULTIMODAL_PREFIX + name.removeprefix("model.")
+        return nested if nested in self.tensors else name
+
+    def load(self) -> Any:
+        self._check_memory()
+        transformers.utils.logging.disable_progress_bar()
+        model: Any
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            self.folder, dtype=self.dtype, output_loading_info=True
+        )
+        if report["missing_keys"]:
+            raise EsoptError(f"{self.name} lacks weights, such as {min(report['missing_keys'])}.")
+        return model.to(self.device).eval().requires_grad_(False)
+
+    def _check_memory(self) -> None:
+        size = sum(count for _, count in self.tensors.values()) * self.dtype.itemsize
+        free = torch.cuda.mem_get_info()[0] if self.device.type == "cuda" else host_memory()[1]
+        if size > free:
+            raise EsoptError(
+                f"{self.name} needs {size / 1e9:.1f} GB in {self.dtype_name}, and the {self.device.type} has "
+                f"{free / 1e9:.1f} GB free." + (" Try model.dtype=bfloat16." if self.dtype == torch.float32 else "")
+            )
+
+
+def _locate(config: ModelConfig) -> tuple[Path, str | None]:
+    """The model's folder, and its commit if it comes from the hub."""
+    if (folder := Path(config.name).expanduser()).is_dir():
+        return folder, None
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", config.name, re.ASCII):
+        raise EsoptError(f"model.name: there is no folder {config.name}.")
+    try:
+        files = ["*.json", "model*.safetensors", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
+        folder = Path(snapshot_download(config.name, revision=config.revision, allow_patterns=files, ignore_patterns="*/*"))
+    except (OSError, ValueError, HfHubHTTPError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise EsoptError(f"model.name: {config.name} is no folder, and the hub did not give it ({reason})") from error
+    return folder, folder.name

@@ -1,0 +1,168 @@
+"""Every setting, with its type, default and allowed values. docs/configuration.md describes them for users."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any
+
+from esopt.errors import EsoptError
+
+QUICKSTART_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def _checked(default: Any, allowed: Callable[[Any], bool], requirement: str) -> Any:
+    return field(default=default, metadata={"allowed": allowed, "requirement": requirement})
+
+
+def _number(default: float | None, low: float = -math.inf, high: float = math.inf) -> Any:
+    bounds = f" from {low:,} to {high:,}" if high < math.inf else f" of at least {low}" if low > -math.inf else ""
+    return _checked(default, lambda value: math.isfinite(value) and low <= value <= high, f"a finite number{bounds}")
+
+
+def _positive(default: float | None) -> Any:
+    return _checked(default, lambda value: 0 < value < math.inf, "a finite number above 0")
+
+
+def _one_of(*choices: object) -> Any:
+    return _checked(choices[0], lambda value: value in choices, " or ".join(map(str, choices)))
+
+
+@dataclass
+class ModelConfig:
+    name: str = QUICKSTART_MODEL  # a hub name or a folder
+    revision: str | None = None
+    dtype: str = _one_of("auto", "float32", "bfloat16")  # auto: bfloat16 on CUDA, float32 on a CPU
+    device: str = _one_of("auto", "cpu", "cuda")
+
+
+@dataclass
+class BatchConfig:
+    """How much the engine takes on at once."""
+
+    rows: int = _number(256, 1)  # replies decoded together
+    cache_gb: float | None = _positive(None)  # None: fit the memory there is
+
+
+@dataclass
+class ESConfig:
+    population: int = _number(32, 2, 65_536)
+    generations: int = _number(100, 1)
+    batch: int = _number(32, 1, 65_536)  # problems a generation; every member plays each
+    sigma: float = _positive(1e-3)
+    sigma_end: float | None = _number(None, 0)  # None: a quarter of sigma
+    alpha: float = _number(5e-4, 0)
+    noise: str = _one_of("shared", "independent")
+    common_sampling: bool = True  # members sample a problem with one seed, so only their weights set them apart
+
+
+@dataclass
+class SamplingConfig:
+    max_tokens: int = _number(512, 1)  # of one reply
+    temperature: float = _number(0.7, 0)  # 0: greedy
+    top_p: float = _checked(0.8, lambda value: 0 < value <= 1, "above 0 and at most 1")
+    top_k: int = _number(20, 0)  # 0: off
+    min_p: float = _number(0.0, 0, 1)
+    presence_penalty: float = _number(0.0)
+    repetition_penalty: float = _positive(1.0)
+    stop: list[str] = field(
+        default_factory=list, metadata={"allowed": all, "requirement": "a list of non-empty strings"}
+    )
+    thinking: bool = False
+    max_turns: int | None = _number(None, 1)
+    max_episode_tokens: int | None = _number(None, 1)  # of all the replies of an episode
+    max_context: int | None = _number(None, 2)  # None: the model's
+
+
+@dataclass
+class EvalConfig:
+    episodes: int | None = _number(None, 1, 1_000_000)  # None: each problem once, or 256 if they are endless
+    every: int = _number(10, 0)  # 0: only before and after training
+    split: str = _one_of("eval", "validation")
+
+
+@dataclass
+class LogConfig:
+    episodes: int = _number(4, -1)  # kept from each generation and evaluation; -1: all, unabridged
+    tensorboard: bool = False
+
+
+@dataclass
+class TaskConfig:
+    name: str = ""
+    failure_reward: float | None = _number(None)  # None: 0, or the batch's lowest reward if that is negative
+
+
+@dataclass
+class CluesConfig(TaskConfig):
+    name: str = "clues"
+    horizon: int = _number(3, 1, 10_000)  # clues an episode
+
+
+@dataclass
+class SudokuConfig(TaskConfig):
+    name: str = "sudoku"
+    horizon: int = _number(5, 1, 81)  # blank cells
+    size: int = _one_of(9, 6, 4)
+    puzzles: int = _number(32, 1, 100_000)  # generated for each split
+    train: str | None = None  # JSONL files that replace the generated splits
+    eval: str | None = None
+    validation: str | None = None
+    static_first: bool = False  # the puzzle before the feedback, so that more of the prompt is reused
+
+
+@dataclass
+class UserCodeConfig(TaskConfig):
+    """A task that runs the user's code, in worker processes."""
+
+    processes: int | None = _number(None, 1, 1024)  # None: one a core, from 4 to 16
+    timeout: float = _positive(60.0)  # seconds for one reset or step
+    slow: bool = False  # take steps as they finish: more overlap, but batches then depend on timing
+
+
+@dataclass
+class GymConfig(UserCodeConfig):
+    name: str = "gym"
+    env: str = ""  # module:Class or file.py:Class
+    args: dict[str, Any] = field(default_factory=dict)
+    eval_args: dict[str, Any] = field(default_factory=dict)
+    horizon: int = _number(100, 1)  # most turns an episode
+
+
+@dataclass
+class PromptsConfig(UserCodeConfig):
+    name: str = "prompts"
+    train: str | None = None
+    eval: str | None = None
+    validation: str | None = None  # None: the training rows
+    reward: str = ""  # module:function or file.py:function
+
+
+TASKS: dict[str, type[TaskConfig]] = {task.name: task for task in (CluesConfig, SudokuConfig, GymConfig, PromptsConfig)}
+
+
+@dataclass
+class Config:
+    run_dir: str | None = None  # None: a folder under runs/, named after the settings
+    seed: int = _number(0, 0)
+    method: str = _one_of("es")
+    engine: str = _one_of("transformers")
+    workers: int = _one_of(1)
+    skill: str = ""  # text added to every episode's system message
+    hook: str | None = None  # module:function, called after each generation
+    model: ModelConfig = field(default_factory=ModelConfig)
+    task: TaskConfig = field(default_factory=CluesConfig)
+    es: ESConfig = field(default_factory=ESConfig)
+    sampling: SamplingConfig = field(default_factory=SamplingConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+    batch: BatchConfig = field(default_factory=BatchConfig)
+    log: LogConfig = field(default_factory=LogConfig)
+
+
+def validate(section: Any, prefix: str = "") -> None:
+    """Refuse the first setting that is out of range, by its key."""
+    for setting in fields(section):
+        value = getattr(section, setting.name)
+        if is_dataclass(value):
+            validate(value, f"{prefix}{setting.name}.")
+        elif value is not None and setting.metadata and not setting.metadata["allowed"](value):
+            raise EsoptError(f"{prefix}{setting.name} must be {setting.metadata['requirement']}, not {value!r}.")

@@ -1,0 +1,154 @@
+"""What has been computed, by member and prefix.
+
+Each cached token has a slot for its keys and values. Slots form a trie with a root for each member, so episodes
+share their common prefixes and no member can read another's. A slot lives while an episode's trail runs through it.
+
+Recurrent layers cannot be rewound to an earlier token. Their state is kept at chosen slots, as checkpoints.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+SPARE = 0  # as a token slot it takes writes that nobody reads; as a state slot it is the zero initial state
+
+
+class Pool:
+    """Numbered slots in a set of tensors that grow on demand."""
+
+    def __init__(self, tensors: dict[tuple[str, int], Tensor]) -> None:
+        self.tensors = tensors  # by (kind, layer), each [slots, ...]
+        self.slot_bytes = sum(tensor[SPARE].nbytes for tensor in tensors.values())
+        self.free: list[int] = []
+        self.size = SPARE + 1
+
+    @property
+    def used_bytes(self) -> int:
+        return (self.size - len(self.free)) * self.slot_bytes
+
+    def take(self) -> int:
+        if self.free:
+            return self.free.pop()
+        self.size += 1
+        return self.size - 1
+
+    def allocate(self) -> None:
+        """Make room for the slots taken so far."""
+        for key, old in self.tensors.items():
+            if len(old) < self.size:
+                self.tensors[key] = old.new_empty((self.size + self.size // 4, *old.shape[1:]))
+                self.tensors[key][: len(old)] = old
+
+
+class State:
+    """The recurrent layers' state after a trail's first `length` tokens. Its slot is free once nobody holds it."""
+
+    def __init__(self, pool: Pool, length: int) -> None:
+        self._free = pool.free
+        self.slot = pool.take()
+        self.length = length
+
+    def __del__(self) -> None:
+        self._free.append(self.slot)
+
+
+@dataclass(eq=False)
+class Trail:
+    """One episode's path through the trie."""
+
+    member: int
+    slots: list[int]
+    computed: int  # tokens that have been run; after a fall back to a checkpoint, fewer than there are slots
+    state: State | None = None
+    checkpoints: list[State] = field(default_factory=list)
+
+
+class Cache:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget everything, and give the memory back."""
+        config, device, dtype = self._model.config, self._model.device, self._model.dtype
+        tokens, states = {}, {}
+        for index, layer in enumerate(self._model.model.layers):
+            if mixer := getattr(layer, "linear_attn", None):
+                recent = (1, mixer.conv_kernel_size - 1, mixer.conv_dim)
+                recurrent = (1, mixer.num_v_heads, mixer.head_k_dim, mixer.head_v_dim)
+                states["recent", index] = torch.zeros(recent, device=device, dtype=dtype)
+                states["recurrent", index] = torch.zeros(recurrent, device=device)
+            else:
+                shape = (1, config.num_key_value_heads, layer.self_attn.head_dim)
+                tokens |= {(kind, index): torch.zeros(shape, device=device, dtype=dtype) for kind in ("keys", "values")}
+        self.tokens, self.states = Pool(tokens), Pool(states)
+        self.recurrent = bool(states)
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget everything, and keep the memory."""
+        self.tokens, self.states = Pool(self.tokens.tensors), Pool(self.states.tensors)
+        self._child: dict[tuple[int, int], int] = {}  # (parent slot, token) -> slot; member m's root is ~m
+        self._edge: dict[int, tuple[int, int]] = {}  # the inverse
+        self._users: dict[int, int] = {}
+        self._checkpoints: WeakValueDictionary[int, State] = WeakValueDictionary()
+
+    @property
+    def used_bytes(self) -> int:
+        return self.tokens.used_bytes + self.states.used_bytes
+
+    def find(self, member: int, tokens: list[int]) -> Trail:
+        """A trail along the longest cached prefix of `tokens`. The caller must `release` it."""
+        slots, slot = [], ~member
+        for token in tokens:
+            if (slot := self._child.get((slot, token), SPARE)) == SPARE:
+                break
+            self._users[slot] += 1
+            slots.append(slot)
+        if not self.recurrent:
+            return Trail(member, slots, len(slots))
+        on_path = dict(self._checkpoints)
+        found = [on_path[slot] for slot in slots if slot in on_path]
+        if not found:
+            return Trail(member, slots, 0)
+        # The first checkpoint is the one that other episodes are most likely to start from.
+        return Trail(member, slots, found[-1].length, found[-1], found[:1] + found[1:][-1:])
+
+    def extend(self, trail: Trail, tokens: list[int]) -> list[int]:
+        """Move the trail on by `tokens`. Returns the slots to write them to: SPARE for those cached already."""
+        writes = [SPARE] * min(len(trail.slots) - trail.computed, len(tokens))
+        for token in tokens[len(writes) :]:
+            edge = (trail.slots[-1] if trail.slots else ~trail.member, token)
+            if edge in self._child:
+                slot = self._child[edge]
+                self._users[slot] += 1
+                writes.append(SPARE)
+            else:
+                slot = self._child[edge] = self.tokens.take()
+                self._edge[slot], self._users[slot] = edge, 1
+                writes.append(slot)
+            trail.slots.append(slot)
+        trail.computed += len(tokens)
+        if self.recurrent:
+            if trail.state is None or trail.state in trail.checkpoints:
+                trail.state = State(self.states, trail.computed)
+            trail.state.length = trail.computed
+        return writes
+
+    def checkpoint(self, trail: Trail) -> None:
+        """Keep the trail's current state for any episode with the same prefix."""
+        if trail.state is not None:
+            trail.state = self._checkpoints.setdefault(trail.slots[trail.computed - 1], trail.state)
+            trail.checkpoints = trail.checkpoints[:1] + trail.checkpoints[1:][-1:] + [trail.state]
+
+    def release(self, trail: Trail) -> None:
+        for slot in trail.slots:
+            self._users[slot] -= 1
+            if not self._users[slot]:
+                del self._users[slot], self._child[self._edge.pop(slot)]
+                self._checkpoints.pop(slot, None)
+                self.tokens.free.append(slot)
+        trail.slots, trail.state, trail.checkpoints = [], None, []

@@ -1,0 +1,75 @@
+"""A transformers model, seen through layers that serve many members at once. The model itself is left as it is."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface
+
+from esopt.engines.transformers import layers
+from esopt.engines.transformers.batch import Batch, Chunk
+from esopt.engines.transformers.cache import Cache
+from esopt.engines.transformers.population import Population
+from esopt.weights import Weights
+
+ARCHITECTURES = ("llama", "qwen2", "qwen3", "qwen3_5_text")
+ATTENTION = "esopt_packed"
+
+
+def obstacle_to_batching(config: Any) -> str | None:
+    if config.model_type not in ARCHITECTURES:
+        return f"the {config.model_type} architecture"
+    if "sliding_attention" in (getattr(config, "layer_types", None) or ()):
+        return "a model with sliding-window attention"
+    if config.rope_parameters["rope_type"] in ("dynamic", "longrope"):
+        return "a model whose rotary embedding changes with the length"
+    return None
+
+
+class Network:
+    def __init__(self, model: Any, weights: Weights, stored_name: Callable[[str], str]) -> None:
+        AttentionInterface.register(ATTENTION, layers.attention)
+        self.population = Population(weights)
+        # Tokens of one member from which forming its matrices costs less than multiplying twice.
+        self.span_tokens = 1024 if model.device.type == "cuda" else 64
+        self._current = layers.Pass(self.population)
+        self._names = {id(tensor): stored_name(name) for name, tensor in model.named_parameters()}
+        self._config = copy.deepcopy(model.config)
+        self._config._attn_implementation = ATTENTION
+        self._embedding = model.model.embed_tokens.weight
+        self._rotary = model.model.rotary_emb
+        self._layers = [self._stand_in(layer) for layer in model.model.layers]
+        self._norm, self._head = self._stand_in(model.model.norm), self._stand_in(model.lm_head)
+
+    @torch.no_grad()
+    def logits(self, chunks: Sequence[Chunk], cache: Cache) -> Tensor:
+        """Run the chunks and cache them. Returns [chunks, vocabulary], for the token that follows each."""
+        cache.tokens.allocate()
+        cache.states.allocate()
+        batch = Batch(chunks, cache, self.population.size, self.span_tokens, like=self._embedding)
+        self._current.batch, self._current.owners = batch, batch.owners
+        hidden = self.population.lookup(self._names[id(self._embedding)], batch.tokens, batch.owners)
+        hidden = (hidden.T.contiguous().T if hidden.is_cpu else hidden)[None]  # the layout that `linear` keeps
+        rotation = self._rotary(hidden, batch.positions[None])
+        for layer in self._layers:
+            hidden = layer(hidden, position_embeddings=rotation)
+        self._current.owners = batch.last_owners
+        return self._head(self._norm(hidden[:, batch.last_tokens]))[0]
+
+    def _stand_in(self, module: Any) -> nn.Module:
+        kind = type(module).__name__
+        if isinstance(module, nn.Linear):
+            return layers.Linear(self._current, self._names[id(module.weight)], self._names.get(id(module.bias)))
+        if "RMSNorm" in kind:
+            offset = int(kind == "Qwen3_5RMSNorm")
+            return layers.RMSNorm(self._current, self._names[id(module.weight)], self._config.rms_norm_eps, offset)
+        shell = copy.copy(module)
+        shell._modules = {name: self._stand_in(child) for name, child in module.named_children()}
+        shell.training = False
+        if kind.endswith("Attention"):
+            shell.config, shell.current = self._config, self._current
+        if kind.endswith("GatedDeltaNet"):
+            return layers.GatedDeltaNet(self._current, shell, self._names[id(module.A_log)].removesuffix(".A_log"))
+        return shell

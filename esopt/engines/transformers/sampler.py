@@ -1,0 +1,96 @@
+"""Chooses each reply's next token, and says when the reply is over."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from esopt.chat import Chat
+from esopt.config import SamplingConfig
+from esopt.engines import Reply, Request
+from esopt.seeds import derive_seed
+
+
+@dataclass(eq=False)
+class Draft:
+    """A request and its reply so far."""
+
+    request: Request
+    tokens: list[int] = field(init=False)  # the prompt, then the reply
+
+    def __post_init__(self) -> None:
+        self.tokens = list(self.request.prompt)
+
+    @property
+    def reply_length(self) -> int:
+        return len(self.tokens) - len(self.request.prompt)
+
+
+class Sampler:
+    """A token depends on its logits, its request's seed and its position, and not on the rest of the batch."""
+
+    def __init__(self, config: SamplingConfig, chat: Chat, end_tokens: set[int]) -> None:
+        self.config = config
+        self.chat = chat
+        self.end_tokens = end_tokens
+        self._stop_span = max((len(stop.encode()) for stop in config.stop), default=0) + 1  # a token is >= 1 byte
+
+    def extend(self, drafts: Sequence[Draft], logits: Tensor) -> list[Reply | None]:
+        """Add a token to each draft from its row of `logits`, and return the reply of each that it ends."""
+        for draft, token in zip(drafts, self._choose(drafts, logits).tolist(), strict=True):
+            draft.tokens.append(token)
+        return [self._finished(draft) for draft in drafts]
+
+    def _choose(self, drafts: Sequence[Draft], logits: Tensor) -> Tensor:
+        """Filters come in transformers' order: penalties, temperature, top-k, top-p, min-p."""
+        config = self.config
+        logits = self._penalised(drafts, logits)
+        if config.temperature == 0:
+            return logits.argmax(-1)
+        candidates = None
+        if config.top_k or config.top_p < 1:
+            logits, candidates = logits.topk(min(config.top_k or logits.shape[-1], logits.shape[-1]))
+        logits = logits.float().nan_to_num(-1e30, 1e30, -1e30)  # a member wrecked by its noise still gets to reply
+        shares = ((logits - logits.amax(-1, keepdim=True)) / config.temperature).softmax(-1)
+        if config.top_p < 1:
+            shares = shares * (shares.cumsum(-1) - shares < config.top_p)
+        if config.min_p:
+            shares = shares * (shares >= config.min_p * shares.amax(-1, keepdim=True))
+        cumulative = shares.cumsum(-1, dtype=torch.float64)
+        draws = [[derive_seed(draft.request.seed, draft.reply_length) / 2**53] for draft in drafts]
+        targets = torch.tensor(draws, dtype=torch.float64, device=logits.device) * cumulative[:, -1:]
+        chosen = torch.searchsorted(cumulative, targets, right=True).clamp_(max=shares.shape[-1] - 1)
+        return (chosen if candidates is None else candidates.gather(-1, chosen))[:, 0]
+
+    def _penalised(self, drafts: Sequence[Draft], logits: Tensor) -> Tensor:
+        """As in the paper, both penalties cover the tokens of the prompt as well as the reply."""
+        repetition, presence = self.config.repetition_penalty, self.config.presence_penalty
+        if repetition == 1 and presence == 0:
+            return logits
+        seen = padded([draft.tokens for draft in drafts], logits.device)
+        scores = logits.gather(-1, seen).float()
+        scores = torch.where(scores > 0, scores / repetition, scores * repetition) - presence
+        return logits.float().scatter(-1, seen, scores)
+
+    def _finished(self, draft: Draft) -> Reply | None:
+        stops, length = self.config.stop, draft.reply_length
+        tail = self.chat.decode(draft.tokens[-min(self._stop_span, length) :]) if stops else ""
+        at_end_token = draft.tokens[-1] in self.end_tokens
+        stopped = at_end_token or any(stop in tail for stop in stops)
+        if not stopped and length < draft.request.max_tokens:
+            return None
+        tokens = draft.tokens[-length:]
+        text = self.chat.decode(tokens[:-1] if at_end_token else tokens)
+        end = min((text.index(stop) for stop in stops if stop in text), default=len(text))
+        return Reply(draft.request.episode, tokens, text[:end], cut_off=not stopped)
+
+
+def padded(rows: Sequence[Sequence[int]], device: torch.device) -> Tensor:
+    """[rows, longest]. A short row repeats its first entry, so padding never points outside the row's own data."""
+    table = np.empty((len(rows), max(map(len, rows))), dtype=np.int64)
+    for line, row in zip(table, rows, strict=True):
+        line[: len(row)] = row
+        line[len(row) :] = row[0]
+    return torch.from_numpy(table).to(device)

@@ -1,0 +1,132 @@
+"""The process in which users' environments run: many episodes, one call at a time, on the main thread."""
+
+import ast
+import contextlib
+import faulthandler
+import os
+import random
+import signal
+import sys
+import sysconfig
+import threading
+import time
+from collections.abc import Iterator
+from hashlib import sha256
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from esopt.environments.protocol import Fault, Instance, StepTimeout, import_named
+from esopt.errors import EsoptError
+
+GRACE = 5.0  # seconds after its time limit at which a call that ignores signals ends the whole process
+
+
+class Worker:
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+        self.instances: dict[int, Instance] = {}
+        self._random_states: dict[int, list[Any]] = {}
+        signal.signal(signal.SIGALRM, self._interrupt)
+
+    def load(self, name: str, key: str) -> str | Fault:
+        """Import the user's code, and return a hash of it."""
+        try:
+            import_named(name, key)
+        except EsoptError as error:
+            return Fault("protocol", str(error))
+        return _code_fingerprint(name.rpartition(":")[0])
+
+    def reset(self, episode: int, factory: Any, seed: int) -> Any:
+        self.instances[episode] = Instance(factory)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(seed)
+        with self._turn_of(episode):
+            return self.instances[episode].reset(seed)
+
+    def step(self, episode: int, reply: str) -> Any:
+        with self._turn_of(episode):
+            return self.instances[episode].step(reply)
+
+    def close(self, episode: int) -> None:
+        with self._turn_of(episode):
+            self.instances.pop(episode).close()
+        del self._random_states[episode]
+
+    @contextlib.contextmanager
+    def _turn_of(self, episode: int) -> Iterator[None]:
+        """With the episode's own global random state, and under the time limit."""
+        generators: list[tuple[Any, Any]] = [(random.getstate, random.setstate), (np.random.get_state, np.random.set_state)]
+        if torch := sys.modules.get("torch"):
+            generators.append((torch.get_rng_state, torch.set_rng_state))
+        for (_, restore), state in zip(generators, self._random_states.get(episode, ()), strict=False):
+            restore(state)
+        self._started = time.clock_gettime(time.CLOCK_REALTIME)
+        faulthandler.dump_traceback_later(self.timeout + GRACE, exit=True)  # a C thread, which needs no GIL
+        signal.setitimer(signal.ITIMER_REAL, self.timeout)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            faulthandler.cancel_dump_traceback_later()
+            self._random_states[episode] = [save() for save, _ in generators]
+
+    def _interrupt(self, *_: Any) -> None:
+        # Older processes may belong to other episodes. Start times are only known to within a second.
+        for child in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                if child.create_time() >= self._started - 1:
+                    child.kill()
+        raise StepTimeout(f"no answer within task.timeout={self.timeout:g} seconds")
+
+
+def _code_fingerprint(location: str) -> str:
+    """Of the named module and every module loaded that is not an installed library. Comments and layout aside."""
+    libraries = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
+    named = Path(location).stem if location.endswith(".py") else location
+    digest = sha256()
+    for name, module in sorted(sys.modules.items()):
+        file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+        installed = str(file).startswith(libraries) or {"site-packages", "dist-packages"} & set(file.parts)
+        if file.suffix == ".py" and file.is_file() and (name == named or not installed):
+            digest.update(ast.unparse(ast.parse(file.read_bytes())).encode())
+    return digest.hexdigest()[:16]
+
+
+def _leave_with(parent: int) -> None:
+    """A run that was killed outright cannot stop its workers, so they watch for that themselves."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(GRACE)
+    os.killpg(0, signal.SIGKILL)
+
+
+def serve(descriptor: int) -> None:
+    connection = Connection(descriptor)
+    os.set_inheritable(descriptor, False)
+    sys.path[:], timeout, parent = connection.recv()
+    worker = Worker(timeout)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    threading.Thread(target=_leave_with, args=[parent], daemon=True).start()
+    try:
+        while True:
+            method, *arguments = connection.recv()
+            connection.send(getattr(worker, method)(*arguments))
+    except (EOFError, ConnectionError, KeyboardInterrupt):
+        pass
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for episode in list(worker.instances):
+            worker.close(episode)
+        sys.stdout.flush()
+        os.killpg(0, signal.SIGKILL)  # this process leads its own group: whatever it started goes with it
+
+
+if __name__ == "__main__":
+    serve(int(sys.argv[1]))

@@ -1,0 +1,86 @@
+"""One member playing one problem: the conversation so far, and how it ended."""
+
+from array import array
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from esopt.chat import Message
+from esopt.environments.protocol import Observation, Transition
+from esopt.tasks import Problem
+
+
+class Ending(StrEnum):
+    DONE = "done"  # by the environment's word
+    TURN_BUDGET = "turn_budget"  # these two keep the reward earned so far
+    TOKEN_BUDGET = "token_budget"
+    CONTEXT = "context"  # these three are the reply's doing, and get the failure reward
+    EXCEPTION = "exception"
+    TIMEOUT = "timeout"
+    MACHINERY = "machinery"  # no reward at all
+
+
+FAILURES = (Ending.CONTEXT, Ending.EXCEPTION, Ending.TIMEOUT, Ending.MACHINERY)
+
+
+@dataclass
+class Turn:
+    observation: Observation
+    prompt: "array[int]"
+    tokens: list[int] = field(default_factory=list)  # of the reply, as sampled
+    reply: str = ""
+    cut_off: bool = False
+    reward: float = 0.0
+
+
+@dataclass(eq=False)
+class Episode:
+    member: int
+    problem: Problem
+    seed: int  # for sampling
+    turns: list[Turn] = field(default_factory=list)
+    reward: float = 0.0
+    success: float | None = None
+    ending: Ending = Ending.DONE
+    error: str = ""
+
+    @property
+    def generated_tokens(self) -> int:
+        return sum(len(turn.tokens) for turn in self.turns)
+
+
+class Conversation:
+    """Builds each turn's messages. A string observation adds to them, and a list replaces them."""
+
+    def __init__(self, skill: str = "") -> None:
+        self.skill = skill
+        self.tools: list[Any] | None = None
+        self.grows = True  # did the latest observation keep what came before?
+        self._messages: list[Message] = []
+
+    def observe(self, transition: Transition) -> list[Message]:
+        observation, earlier = transition.observation, self._messages
+        if isinstance(observation, str):
+            self._messages = [*earlier, {"role": "user", "content": observation}]
+        else:
+            self._messages = list(observation)
+        self.grows = self._messages[: len(earlier[:-1])] == earlier[:-1]  # the last reply may come back restructured
+        self.tools = self.tools if transition.tools is None else transition.tools
+        messages = list(self._messages)
+        if transition.suffix:
+            messages[-1] = _with_text(messages[-1], transition.suffix)
+        if self.skill and messages[0]["role"] == "system":
+            messages[0] = _with_text(messages[0], self.skill)
+        elif self.skill:
+            messages.insert(0, {"role": "system", "content": self.skill})
+        return messages
+
+    def answer(self, reply: str) -> None:
+        self._messages.append({"role": "assistant", "content": reply})
+
+
+def _with_text(message: Message, text: str) -> Message:
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        return message | {"content": [*content, {"type": "text", "text": text}]}
+    return message | {"content": f"{content}\n\n{text}" if content else text}

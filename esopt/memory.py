@@ -1,0 +1,53 @@
+"""How much memory there is, and host tensors that go to disk when it is too little."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from esopt.errors import EsoptError
+
+log = logging.getLogger(__name__)
+
+
+def host_memory() -> tuple[int, int]:
+    """Total and available bytes, within the limit that a container or a Slurm job sets."""
+    memory = psutil.virtual_memory()
+    limit = min([memory.total, *_cgroup_limits()])
+    return limit, min(memory.available, limit - psutil.Process().memory_info().rss)
+
+
+def _cgroup_limits() -> list[int]:
+    membership = Path("/proc/self/cgroup")
+    if not membership.exists():
+        return []
+    group = Path(membership.read_text().rpartition("::")[2].strip().lstrip("/"))
+    files = [Path("/sys/fs/cgroup", level, "memory.max") for level in (group, *group.parents)]
+    return [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+
+
+def cache_budget(device: torch.device) -> int:
+    """Bytes for the engine's cache. Batches follow from it, so it must not vary with small changes in free memory."""
+    if device.type == "cuda":
+        return int(0.6 * (torch.cuda.get_device_properties(device).total_memory - torch.cuda.memory_allocated(device)))
+    total, available = host_memory()
+    budget = total // 4
+    while budget > max(available // 2, 2**26):
+        budget //= 2
+    return budget
+
+
+def host_zeros(size: int, spill_dir: Path) -> Tensor:
+    """`size` zero bytes in host memory or, if they would crowd it, mapped from a nameless file in `spill_dir`."""
+    if size <= 0.8 * host_memory()[1]:
+        return torch.zeros(size, dtype=torch.uint8)
+    needed = f"{size / 1e9:.1f} GB of master weights"
+    if size > psutil.disk_usage(str(spill_dir)).free:
+        raise EsoptError(f"{needed} fit neither in host memory nor on the disk of {spill_dir}.")
+    log.warning(f"{needed} do not fit in host memory. They are mapped from {spill_dir}, which is slower.")
+    with tempfile.TemporaryFile(dir=spill_dir) as file:
+        return torch.from_numpy(np.memmap(file, dtype=np.uint8, mode="w+", shape=size))

@@ -1,0 +1,186 @@
+"""Plays episodes: many at once, with environments stepping while the model generates. Serves every method."""
+
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+
+from esopt.chat import Message
+from esopt.config import SamplingConfig
+from esopt.engines import Decoder, Engine, Reply, Request
+from esopt.environments.protocol import Fault, Transition
+from esopt.environments.sessions import Environments, Session
+from esopt.episode import FAILURES, Conversation, Ending, Episode, Turn
+from esopt.errors import EsoptError
+from esopt.optimizer import Member
+from esopt.seeds import derive_seed
+from esopt.tasks import Problem, Task
+
+# While the engine has other work, an environment gets between one and two times this many engine steps to answer.
+# Counting steps and not seconds keeps every batch, and so every rounding, the same from one run to the next.
+PATIENCE = 8
+
+
+@dataclass(eq=False)
+class _Live:
+    number: int
+    episode: Episode
+    session: Session
+    conversation: Conversation
+    awaited: Future[Transition | Fault]
+    since: int  # the engine step at which `awaited` began
+
+
+class Rollout:
+    def __init__(self, engine: Engine, task: Task, environments: Environments, sampling: SamplingConfig) -> None:
+        self.engine, self.task, self.environments, self.sampling = engine, task, environments, sampling
+        self.skill = ""
+        self.on_episode: Callable[[Episode], None] = lambda episode: None
+        self.computed_tokens = 0
+        self._context = min(sampling.max_context or engine.context, engine.context)
+        self._max_turns = min(filter(None, (sampling.max_turns, task.max_turns)), default=None)
+
+    def play(
+        self, members: Sequence[Member | None], problems: Sequence[Problem], seed: int, common_sampling: bool = True
+    ) -> list[list[Episode]]:
+        """Every member plays every problem: [member][problem]. `[None]` is the unperturbed model."""
+        table = [
+            [
+                Episode(member, problem, derive_seed(seed, index, 0 if common_sampling else member))
+                for index, problem in enumerate(problems)
+            ]
+            for member in range(len(members))
+        ]
+        for group in _groups(self.engine, members):
+            with self.engine.decoder(members[group], self.sampling) as decoder:
+                self._play_all(decoder, [episode for row in table[group] for episode in row], group.start)
+                self.computed_tokens += decoder.computed_tokens
+        self._score_failures([episode for row in table for episode in row])
+        return table
+
+    def _play_all(self, decoder: Decoder, episodes: list[Episode], first_member: int) -> None:
+        unstarted = deque(enumerate(episodes))
+        live: dict[int, _Live] = {}
+        stepping: list[_Live] = []
+        clock = 0
+        while unstarted or live:
+            # Twice as many as the engine decodes, so that it has work while some are with their environments.
+            while unstarted and len(live) < 2 * self.engine.rows:
+                number, episode = unstarted.popleft()
+                session = self.environments.open(self.task.factory(episode.problem), episode.problem.seed)
+                live[number] = _Live(number, episode, session, Conversation(self.skill), session.advance(), clock)
+                stepping.append(live[number])
+            due = self._due(stepping, clock, decoder.busy)
+            stepping = [item for item in stepping if item not in due]
+            for item, request in self._requests(list(due), first_member):
+                if request:
+                    decoder.submit(request)
+                else:
+                    decoder.release(item.number)
+                    self.environments.close(live.pop(item.number).session)
+                    self.on_episode(item.episode)
+            for reply in decoder.step():
+                item = live[reply.episode]
+                turn = item.episode.turns[-1]
+                turn.tokens, turn.reply, turn.cut_off = reply.tokens, reply.text, reply.cut_off
+                item.conversation.answer(reply.text)
+                item.awaited, item.since = item.session.advance(reply.text), clock
+                stepping.append(item)
+            clock += 1
+
+    def _due(self, stepping: list[_Live], clock: int, busy: bool) -> dict[_Live, None]:
+        """The episodes whose environments' answers are taken now, as an ordered set."""
+        if self.task.slow:
+            if not busy:
+                wait([item.awaited for item in stepping], return_when=FIRST_COMPLETED)
+            return dict.fromkeys(item for item in stepping if item.awaited.done())
+        if busy and clock % PATIENCE:
+            return {}
+        return dict.fromkeys(item for item in stepping if not busy or clock - item.since >= PATIENCE)
+
+    def _requests(self, due: list[_Live], first_member: int) -> Iterator[tuple[_Live, Request | None]]:
+        """Each episode's next request, or None if it is over."""
+        chat, sampling = self.engine.chat, self.sampling
+        observed: dict[_Live, Transition] = {}
+        for item in due:
+            if transition := self._take(item.awaited.result(), item.episode):
+                observed[item] = transition
+            else:
+                yield item, None
+        texts = [
+            chat.render(item.conversation.observe(transition), sampling.thinking, item.conversation.tools)
+            for item, transition in observed.items()
+        ]
+        for (item, transition), prompt in zip(observed.items(), chat.encode(texts), strict=True):
+            episode = item.episode
+            if len(prompt) >= self._context:
+                episode.ending = Ending.CONTEXT
+                episode.error = f"A prompt of {len(prompt):,} tokens leaves no room in a context of {self._context:,}."
+                yield item, None
+                continue
+            limit = min(sampling.max_tokens, self._context - len(prompt))
+            if sampling.max_episode_tokens:
+                limit = min(limit, sampling.max_episode_tokens - episode.generated_tokens)
+            lasting = len(prompt) - chat.rewritten_tail(sampling.thinking) if item.conversation.grows else 0
+            seed = derive_seed(episode.seed, len(episode.turns))
+            episode.turns.append(Turn(transition.observation, array("i", prompt)))
+            yield item, Request(item.number, episode.member - first_member, prompt, limit, seed, lasting)
+
+    def _take(self, result: Transition | Fault, episode: Episode) -> Transition | None:
+        """Record the environment's answer, and return it if the episode goes on."""
+        if isinstance(result, Fault):
+            if result.kind == "protocol":
+                raise EsoptError(result.detail)
+            episode.ending, episode.error = Ending(result.kind), result.detail
+            return None
+        if episode.turns:
+            episode.turns[-1].reward = result.reward
+            episode.reward += result.reward
+            episode.success = episode.success if result.success is None else result.success
+        if result.done:
+            return None
+        if len(episode.turns) == self._max_turns:
+            episode.ending = Ending.TURN_BUDGET
+        elif self.sampling.max_episode_tokens and episode.generated_tokens >= self.sampling.max_episode_tokens:
+            episode.ending = Ending.TOKEN_BUDGET
+        return result if episode.ending is Ending.DONE else None
+
+    def _score_failures(self, episodes: list[Episode]) -> None:
+        """By default a failure never outranks an episode that was played out, even where rewards are negative."""
+        reward = self.task.config.failure_reward
+        if reward is None:
+            reward = min([0.0, *(episode.reward for episode in episodes if episode.ending not in FAILURES)])
+        for episode in episodes:
+            if episode.ending in FAILURES:
+                episode.reward, episode.success = reward, None if episode.success is None else 0.0
+
+
+def complete(
+    engine: Engine,
+    members: Sequence[Member | None],
+    prompts: Sequence[list[Message]],
+    sampling: SamplingConfig,
+    seed: int = 0,
+) -> list[Reply]:
+    """One reply from each member to its own prompt, with no environment: for test-time search."""
+    tokens = engine.chat.encode([engine.chat.render(prompt, sampling.thinking) for prompt in prompts])
+    if len(tokens) != len(members):
+        raise EsoptError(f"complete() needs one prompt for each of the {len(members)} members; got {len(tokens)}.")
+    context = min(sampling.max_context or engine.context, engine.context)
+    if (longest := max(map(len, tokens), default=0)) >= context:
+        raise EsoptError(f"A prompt of {longest:,} tokens leaves no room in a context of {context:,}.")
+    replies: list[Reply] = []
+    for group in _groups(engine, members):
+        with engine.decoder(members[group], sampling) as decoder:
+            for index, prompt in enumerate(tokens[group], group.start):
+                limit = min(sampling.max_tokens, context - len(prompt))
+                decoder.submit(Request(index, index - group.start, prompt, limit, derive_seed(seed, index)))
+            while decoder.busy:
+                replies += decoder.step()
+    return sorted(replies, key=lambda reply: reply.episode)
+
+
+def _groups(engine: Engine, members: Sequence[Member | None]) -> list[slice]:
+    size = engine.capacity(members[0]) if members else 1
+    return [slice(start, start + size) for start in range(0, len(members), size)]

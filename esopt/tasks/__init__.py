@@ -1,0 +1,24 @@
+"""Tasks: numbered problems in three splits, each played in an environment of its own."""
+
+from esopt.config import CluesConfig, GymConfig, PromptsConfig, SudokuConfig, TaskConfig
+from esopt.errors import EsoptError
+from esopt.tasks.base import Problem, Task
+from esopt.tasks.clues import CluesTask
+from esopt.tasks.gym import GymTask
+from esopt.tasks.prompts import PromptsTask
+from esopt.tasks.sudoku import SudokuTask
+
+__all__ = ["Problem", "Task", "make_task"]
+
+_TASKS: dict[type[TaskConfig], type[Task]] = {
+    CluesConfig: CluesTask,
+    SudokuConfig: SudokuTask,
+    GymConfig: GymTask,
+    PromptsConfig: PromptsTask,
+}
+
+
+def make_task(config: TaskConfig) -> Task:
+    if type(config) not in _TASKS:
+        raise EsoptError(f"task must be one of {', '.join(kind.__name__ for kind in _TASKS)}.")
+    return _TASKS[type(config)](config)

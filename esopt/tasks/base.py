@@ -1,0 +1,77 @@
+"""What every task has: problems by split, and a way to run their environments."""
+
+import os
+import random
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from esopt.config import UserCodeConfig
+from esopt.environments.hosts import InlineHost, ProcessHost
+from esopt.environments.protocol import Factory
+from esopt.environments.sessions import Environments
+from esopt.seeds import derive_seed
+
+# The seeds of a task that makes problems without end. The splits never overlap, and all fit 32-bit generators.
+ENDLESS = {"eval": range(10**6), "validation": range(10**6, 2 * 10**6), "train": range(2 * 10**6, 2**31)}
+ENDLESS_EVAL_EPISODES = 256
+
+
+class Problem(NamedTuple):
+    split: str
+    seed: int
+
+
+class Task(ABC):
+    max_turns: int | None = None
+    slow = False
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    @abstractmethod
+    def factory(self, problem: Problem) -> Factory:
+        """Makes the problem's environment, which is then reset with the problem's seed."""
+
+    def seeds(self, split: str) -> range:
+        return ENDLESS[split]
+
+    def data(self, split: str) -> Any:
+        """Whatever the split reads from files, as JSON data. A run refuses to resume on other training data."""
+        return None
+
+    def environments(self) -> Environments:
+        return Environments([InlineHost()])
+
+    def training_problems(self, seed: int, completed: int, count: int) -> list[Problem]:
+        """A generation's problems. A finite set is played in shuffled passes, each problem once a pass."""
+        seeds = self.seeds("train")
+        if seeds == ENDLESS["train"]:
+            return [Problem("train", seeds[derive_seed(seed, "problem", completed, i) % len(seeds)]) for i in range(count)]
+        first_pass, skipped = divmod(completed * count, len(seeds))
+        order: list[int] = []
+        while len(order) < skipped + count:
+            shuffler = random.Random(derive_seed(seed, "pass", first_pass + len(order) // len(seeds)))
+            order += shuffler.sample(seeds, len(seeds))
+        return [Problem("train", seed) for seed in order[skipped : skipped + count]]
+
+    def held_out_problems(self, split: str, count: int | None) -> list[Problem]:
+        """The same for every run. Asking for more than there are goes round again."""
+        seeds = self.seeds(split)
+        count = count or (ENDLESS_EVAL_EPISODES if seeds == ENDLESS[split] else len(seeds))
+        return [Problem(split, seeds[index % len(seeds)]) for index in range(count)]
+
+
+class UserCodeTask(Task):
+    """Runs the code that the setting `task.<code_key>` names, in worker processes."""
+
+    code_key: str
+
+    def __init__(self, config: UserCodeConfig) -> None:
+        super().__init__(config)
+        self.slow = config.slow
+
+    def environments(self) -> Environments:
+        config = self.config
+        processes = config.processes or min(max(os.cpu_count() or 1, 4), 16)
+        code = getattr(config, self.code_key)
+        return Environments([ProcessHost(code, f"task.{self.code_key}", config.timeout) for _ in range(processes)])
