@@ -18,6 +18,7 @@ from esopt.errors import EsoptError
 from esopt.memory import host_memory
 
 MULTIMODAL_PREFIX = "model.language_model."
+SIDE_FILES = ("*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken")  # settings, tokenizer and template
 
 
 class Checkpoint:
@@ -88,8 +89,10 @@ def _locate(config: ModelConfig) -> tuple[Path, str | None]:
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", config.name, re.ASCII):
         raise EsoptError(f"model.name: there is no folder {config.name}.")
     try:
-        files = ["*.json", "model*.safetensors", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
-        folder = Path(snapshot_download(config.name, revision=config.revision, allow_patterns=files, ignore_patterns="*/*"))
+        files = [*SIDE_FILES, "model*.safetensors"]
+        folder = Path(
+            snapshot_download(config.name, revision=config.revision, allow_patterns=files, ignore_patterns="*/*")
+        )
     except (OSError, ValueError, HfHubHTTPError) as error:
         reason = str(error).strip().splitlines()[0]
         raise EsoptError(f"model.name: {config.name} is no folder, and the hub did not give it ({reason})") from error

@@ -166,3 +166,16 @@ def validate(section: Any, prefix: str = "") -> None:
             validate(value, f"{prefix}{setting.name}.")
         elif value is not None and setting.metadata and not setting.metadata["allowed"](value):
             raise EsoptError(f"{prefix}{setting.name} must be {setting.metadata['requirement']}, not {value!r}.")
+
+
+# The preset of `clues` on the default model, sized for five minutes on two cores.
+QUICKSTART: dict[str, Any] = {
+    "es.population": 12,
+    "es.generations": 18,
+    "es.batch": 6,
+    "es.sigma": 8e-3,
+    "es.alpha": 1e-2,
+    "sampling.max_tokens": 4,
+    "sampling.temperature": 0.0,
+    "eval.every": 0,
+}

@@ -49,6 +49,12 @@ class Episode:
         return sum(len(turn.tokens) for turn in self.turns)
 
 
+def without_lost_problems(table: list[list[Episode]]) -> list[list[Episode]]:
+    """A problem on which the machinery failed anyone is dropped for everyone: members must meet the same test."""
+    lost = {index for row in table for index, episode in enumerate(row) if episode.ending is Ending.MACHINERY}
+    return [[episode for index, episode in enumerate(row) if index not in lost] for row in table]
+
+
 class Conversation:
     """Builds each turn's messages. A string observation adds to them, and a list replaces them."""
 

@@ -61,7 +61,10 @@ class Worker:
     @contextlib.contextmanager
     def _turn_of(self, episode: int) -> Iterator[None]:
         """With the episode's own global random state, and under the time limit."""
-        generators: list[tuple[Any, Any]] = [(random.getstate, random.setstate), (np.random.get_state, np.random.set_state)]
+        generators: list[tuple[Any, Any]] = [
+            (random.getstate, random.setstate),
+            (np.random.get_state, np.random.set_state),
+        ]
         if torch := sys.modules.get("torch"):
             generators.append((torch.get_rng_state, torch.set_rng_state))
         for (_, restore), state in zip(generators, self._random_states.get(episode, ()), strict=False):

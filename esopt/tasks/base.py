@@ -36,8 +36,12 @@ class Task(ABC):
         return ENDLESS[split]
 
     def data(self, split: str) -> Any:
-        """Whatever the split reads from files, as JSON data. A run refuses to resume on other training data."""
+        """The problems of a finite split, as JSON data. A run refuses to resume on other training data."""
         return None
+
+    def identity(self, item: Any) -> str:
+        """Equal for two items of `data` that pose the same problem."""
+        return str(item)
 
     def environments(self) -> Environments:
         return Environments([InlineHost()])
@@ -46,7 +50,9 @@ class Task(ABC):
         """A generation's problems. A finite set is played in shuffled passes, each problem once a pass."""
         seeds = self.seeds("train")
         if seeds == ENDLESS["train"]:
-            return [Problem("train", seeds[derive_seed(seed, "problem", completed, i) % len(seeds)]) for i in range(count)]
+            return [
+                Problem("train", seeds[derive_seed(seed, "problem", completed, i) % len(seeds)]) for i in range(count)
+            ]
         first_pass, skipped = divmod(completed * count, len(seeds))
         order: list[int] = []
         while len(order) < skipped + count:

@@ -18,7 +18,8 @@ FORMS = (
     "Search the {place} instead of the {decoy}.",
 )
 PLACES = {
-    "train": "hall porch kitchen garden cellar library garage office tower cave forest market school church bedroom mill",
+    "train": "hall porch kitchen garden cellar library garage office tower cave "
+    "forest market school church bedroom mill",
     "validation": "castle farm hotel museum station bank bridge lake temple village yard cabin",
     "eval": "harbor park shed studio factory chapel palace valley hospital meadow basement theater",
 }

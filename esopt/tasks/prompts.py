@@ -28,6 +28,9 @@ class PromptsTask(UserCodeTask):
     def data(self, split: str) -> Any:
         return self._rows[split]
 
+    def identity(self, item: Any) -> str:
+        return str(item["prompt"])
+
     def factory(self, problem: Problem) -> Factory:
         return partial(PromptEnv, self._rows[problem.split][problem.seed], self.config.reward)
 

@@ -47,7 +47,9 @@ def _jsonl(path: Path, column: str) -> Rows:
                 try:
                     yield f"line {number}", json.loads(line)
                 except json.JSONDecodeError as error:
-                    raise EsoptError(f"{path}, line {number}: not one JSON object on one line ({error.msg}).") from error
+                    raise EsoptError(
+                        f"{path}, line {number}: not one JSON object on one line ({error.msg})."
+                    ) from error
 
 
 def _csv(path: Path, column: str) -> Rows:

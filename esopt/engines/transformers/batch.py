@@ -61,9 +61,7 @@ class Group:
 class Batch:
     """`span_tokens`: a member with at least this many tokens gets a span of its own."""
 
-    def __init__(
-        self, chunks: Sequence[Chunk], cache: Cache, population: int, span_tokens: int, like: Tensor
-    ) -> None:
+    def __init__(self, chunks: Sequence[Chunk], cache: Cache, population: int, span_tokens: int, like: Tensor) -> None:
         device = like.device
         self.cache = cache
         counts: Counter[int] = Counter()

@@ -92,7 +92,9 @@ class GatedDeltaNet(nn.Module):
             real = group.is_real[..., None]  # padding neither writes to the state nor decays it
             convolved = self._convolve(_rows(inputs, group.tokens), group)
             group.unpad(
-                self._recur(convolved, _rows(log_decay, group.tokens) * real, _rows(strength, group.tokens) * real, group),
+                self._recur(
+                    convolved, _rows(log_decay, group.tokens) * real, _rows(strength, group.tokens) * real, group
+                ),
                 mixed,
             )
         gate = silu(layer.in_proj_z(hidden_states).float())

@@ -74,7 +74,9 @@ class Population:
         for member, span in owners.spans:
             for rows, gaussian, row_signs, column_signs in windows:
                 torch.mul(gaussian, column_signs[member], out=formed[rows])
-                torch.addcmul(weight[rows], formed[rows], row_signs[member, :, None], value=self.sigma, out=formed[rows])
+                torch.addcmul(
+                    weight[rows], formed[rows], row_signs[member, :, None], value=self.sigma, out=formed[rows]
+                )
             torch.mm(x[span], formed.T, out=y[span])
         return y
 

@@ -1,0 +1,3 @@
+from esopt.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,70 @@
+"""Time, memory and tokens, measured the same way for every method."""
+
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import psutil
+
+from esopt.episode import FAILURES, Episode
+
+
+class Meter:
+    """Measures its `with` block. Host memory is this process's resident size, sampled every 20 ms."""
+
+    def __enter__(self) -> "Meter":
+        torch = sys.modules.get("torch")
+        self._cuda = torch.cuda if torch and torch.cuda.is_initialized() else None
+        if self._cuda:
+            self._cuda.reset_peak_memory_stats()
+        self._host_peak = 0
+        self._over = threading.Event()
+        self._sampler = threading.Thread(target=self._sample, daemon=True)
+        self._sampler.start()
+        self._start = time.perf_counter()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._cuda:
+            self._cuda.synchronize()
+        seconds = time.perf_counter() - self._start
+        self._over.set()
+        self._sampler.join()
+        self.readings = {
+            "seconds": round(seconds, 4),
+            "peak_memory_bytes": self._cuda.max_memory_allocated() if self._cuda else self._host_peak,
+            "peak_host_memory_bytes": self._host_peak,
+        }
+
+    def _sample(self) -> None:
+        process = psutil.Process()
+        while True:
+            self._host_peak = max(self._host_peak, process.memory_info().rss)
+            if self._over.wait(0.02):
+                return
+
+
+def success_rate(episodes: Sequence[Episode]) -> float | None:
+    """None if the task never speaks of success. Otherwise an episode that did not counts as a miss."""
+    if all(episode.success is None for episode in episodes):
+        return None
+    return fmean(episode.success or 0.0 for episode in episodes)
+
+
+def tally(episodes: Sequence[Episode], parameter_count: int) -> dict[str, Any]:
+    turns = [turn for episode in episodes for turn in episode.turns]
+    prompt_tokens, generated_tokens = sum(len(turn.prompt) for turn in turns), sum(len(turn.tokens) for turn in turns)
+    endings = Counter(episode.ending for episode in episodes)
+    return {
+        "episodes": len(episodes),
+        "failed_episodes": sum(endings[ending] for ending in FAILURES),
+        "prompt_tokens": prompt_tokens,
+        "generated_tokens": generated_tokens,
+        "flops": 2 * parameter_count * (prompt_tokens + generated_tokens),  # the paper's estimate
+        "turns": len(turns),
+        "cut_off_replies": sum(turn.cut_off for turn in turns),
+    } | {f"failed_{ending}": endings[ending] for ending in FAILURES}

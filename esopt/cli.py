@@ -1,0 +1,96 @@
+"""The `esopt` command."""
+
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import esopt
+from esopt.errors import EsoptError
+from esopt.terminal import Console
+
+USAGE = """\
+Full-parameter fine-tuning of LLM agents by evolution strategies.
+
+  esopt train [key=value ...]         train; no arguments: the quickstart. The same run_dir again resumes.
+  esopt train -m key=a,b ...          sweep: one run for each combination
+  esopt eval run_dir=DIR              score a run (generation=N|best|last), or model.name=...
+  esopt export run_dir=DIR out=DIR    write a generation as an ordinary model folder
+  esopt probe [sigmas=[a,b,c]]        one generation at several sigmas, to see which suits
+  esopt play task=... [problem=N]     play by hand, or watch model.name=... or run_dir=... play
+
+Common keys: run_dir seed preset model.name model.dtype task(clues|sudoku|gym|prompts) task.horizon
+  es.population es.generations es.batch es.sigma es.sigma_end es.alpha es.noise(shared|independent)
+  sampling.max_tokens sampling.temperature eval.episodes eval.every
+Your own environment: task=gym task.env=my_module:MyEnv
+Add --cfg to print every setting instead of running."""
+
+# The keys that belong to a command and not to a run.
+OWN_KEYS = {
+    "train": (),
+    "eval": ("generation",),
+    "export": ("generation", "out"),
+    "probe": ("generation", "sigmas"),
+    "play": ("generation", "problem"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if not arguments or {"-h", "--help"} & set(arguments):
+        print(USAGE)
+        return 0
+    sys.path.insert(0, str(Path.cwd()))
+    log, handler = logging.getLogger("esopt"), Console()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that environments are closed
+    try:
+        return _run(arguments[0], list(arguments[1:]))
+    except (EsoptError, OSError) as error:
+        log.error(error)
+        return 1
+    except KeyboardInterrupt:
+        log.info("Stopped." + (" The same command resumes the run." if arguments[0] == "train" else ""))
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        log.removeHandler(handler)
+
+
+def _run(command: str, arguments: list[str]) -> int:
+    if command not in OWN_KEYS:
+        raise EsoptError(f"There is no command {command}. The commands are {', '.join(OWN_KEYS)}.")
+    import yaml
+
+    from esopt.overrides import parse_value, split_argument
+
+    flags = {argument for argument in arguments if argument in ("-m", "--multirun", "--cfg")}
+    given = dict(split_argument(argument) for argument in arguments if argument not in flags)
+    if flags - {"--cfg"}:
+        if command != "train" or "--cfg" in flags:
+            raise EsoptError("-m works only with `esopt train`, and without --cfg.")
+        from esopt.commands.sweep import sweep
+
+        return sweep(given)
+    own = {key: parse_value(key, given.pop(key)) for key in OWN_KEYS[command] if key in given}
+    config = esopt.configure(*(f"{key}={text}" for key, text in given.items()))
+    if flags:
+        print(yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True), end="")
+    elif command == "train":
+        print(esopt.train(config))
+    elif command == "eval":
+        print(esopt.evaluate(config, **own))
+    elif command == "export":
+        if not (own.get("out") and config.run_dir):
+            raise EsoptError("export needs run_dir=DIR and out=DIR.")
+        print(f"Wrote {esopt.export(config, **own)}")
+    elif command == "probe":
+        print(esopt.probe(config, **own))
+    else:
+        from esopt.commands.play import play
+
+        play(config, watch=bool({"model.name", "run_dir"} & set(given)), **own)
+    return 0

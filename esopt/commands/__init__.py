@@ -1,0 +1,1 @@
+"""The commands besides `train` and `eval`."""

@@ -1,0 +1,72 @@
+"""`esopt train -m`: a run for each combination of values, in Hydra's sweep grammar."""
+
+import logging
+import re
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
+
+from esopt.errors import EsoptError
+from esopt.overrides import TEXT_KEYS, configure, parse_hydra
+from esopt.seeds import digest
+
+log = logging.getLogger(__name__)
+
+MAX_CELLS = 10_000
+
+
+def sweep(given: dict[str, str]) -> int:
+    """Each cell is a process of its own, so no crash or lack of memory in one can harm the next."""
+    choices = {key: _choices(key, text) for key, text in given.items() if key != "run_dir"}
+    swept = sorted(key for key, values in choices.items() if len(values) > 1)
+    fixed = {key: values[0] for key, values in choices.items() if key not in swept}
+    root = Path(given.get("run_dir") or f"runs/sweep-{digest(fixed)}")
+    cells = {}
+    for values in product(*(choices[key] for key in swept)):
+        cell = dict(zip(swept, values, strict=True))
+        cells[_folder_name(cell)] = [f"{key}={text}" for key, text in (fixed | cell).items()]
+        if len(cells) > MAX_CELLS:
+            raise EsoptError(f"A sweep may have at most {MAX_CELLS:,} cells.")
+    _refuse_if_none_can_run(list(cells.values()))
+    outcomes = {}
+    for name, arguments in cells.items():
+        log.info(f"Cell {len(outcomes) + 1} of {len(cells)}: {name}")
+        command = [sys.executable, "-P", "-m", "esopt", "train", *arguments, f"run_dir={root / name}"]
+        with subprocess.Popen(command) as process:
+            try:
+                outcomes[name] = process.wait()
+            finally:
+                process.terminate()
+    for name, status in outcomes.items():
+        print(f"{'failed' if status else 'done':<7} {root / name}")
+    return int(any(outcomes.values()))
+
+
+def _choices(key: str, text: str) -> list[str]:
+    parsed = parse_hydra(text)
+    if key in TEXT_KEYS and not text.startswith(("'", '"')):
+        return text.split(",")
+    if not (parsed and parsed.is_sweep_override()):
+        return [text]
+    if not parsed.is_discrete_sweep():
+        raise EsoptError(f"{key}={text} must list its values, as a,b,c or range(0,3).")
+    return [value for _, value in zip(range(MAX_CELLS + 1), parsed.sweep_string_iterator(), strict=False)]
+
+
+def _folder_name(cell: dict[str, str]) -> str:
+    """Depends on the cell's own values alone, so adding values to a sweep leaves the finished cells in place."""
+    name = ",".join(f"{key}={text}" for key, text in cell.items()) or "run"
+    safe = re.sub(r"[^\w=,.+-]", "_", name, flags=re.ASCII)[:200]
+    return name if safe == name else f"{safe}-{digest(name)}"
+
+
+def _refuse_if_none_can_run(cells: list[list[str]]) -> None:
+    """A misspelt key is reported once. A value that only some cells have fails only those."""
+    for arguments in cells:
+        try:
+            configure(*arguments)
+            return
+        except EsoptError:
+            if arguments is cells[-1]:
+                raise

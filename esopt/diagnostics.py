@@ -1,0 +1,97 @@
+"""Tells the person running what looks wrong, once, and stops a run whose failures persist."""
+
+import logging
+from collections.abc import Sequence
+from statistics import fmean
+
+from esopt.config import Config
+from esopt.episode import FAILURES, Ending, Episode
+from esopt.errors import EsoptError
+
+log = logging.getLogger(__name__)
+
+BAD_GENERATIONS = 3  # in a row, before a run stops
+
+
+def same_replies(first: Sequence[Episode], second: Sequence[Episode]) -> float:
+    """The share of problems that two members played alike, token for token."""
+    return fmean(
+        [turn.tokens for turn in a.turns] == [turn.tokens for turn in b.turns]
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def has_collapsed(table: list[list[Episode]], base_reward: float, kept_share: float) -> bool:
+    """Do members keep less than this share of the base model's reward? It is measured from 0, or a lower worst."""
+    rewards = [episode.reward for row in table for episode in row]
+    floor = min(0.0, *rewards)
+    return fmean(rewards) - floor < kept_share * (base_reward - floor)
+
+
+def breakdown(episodes: Sequence[Episode], lost_share: float) -> str | None:
+    """Why these episodes say next to nothing about the model, if so."""
+    if lost_share > 0.5:
+        cause = next(episode.error for episode in episodes if episode.ending is Ending.MACHINERY)
+        return f"{lost_share:.0%} of the problems were lost to failures that retries did not cure:\n{cause}"
+    if all(episode.ending in FAILURES for episode in episodes):
+        return f"every episode failed:\n{episodes[0].error}"
+    return None
+
+
+class Diagnostics:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.base_reward: float | None = None
+        self._said: set[str] = set()
+        self._bad_generations = self._tied_generations = 0
+
+    def check_episodes(self, episodes: Sequence[Episode]) -> None:
+        for episode in episodes:
+            if episode.ending is Ending.MACHINERY:
+                self._say(episode.ending, f"A problem is left out, because retries did not cure this:\n{episode.error}")
+            elif episode.ending in FAILURES:
+                text = f"An episode failed ({episode.ending}) and got the failure reward, {episode.reward:g}."
+                self._say(episode.ending, f"{text} Later ones are only counted.\n{episode.error}")
+        cut_off = [turn.cut_off for episode in episodes for turn in episode.turns]
+        if cut_off and fmean(cut_off) > 0.5:
+            limit = f"sampling.max_tokens={self.config.sampling.max_tokens}"
+            self._say("cut off", f"{fmean(cut_off):.0%} of replies hit their token limit. Consider raising {limit}.")
+        if fmean(episode.ending is Ending.TURN_BUDGET for episode in episodes) > 0.5:
+            self._say("turns", "Most episodes ran out of turns (task.horizon, sampling.max_turns) before they ended.")
+
+    def check_generation(self, table: list[list[Episode]], kept: list[list[Episode]], sigma: float) -> None:
+        """`kept` is `table` without the dropped problems."""
+        episodes = [episode for row in table for episode in row]
+        self.check_episodes(episodes)
+        cause = breakdown(episodes, 1 - len(kept[0]) / len(table[0]))
+        self._bad_generations = self._bad_generations + 1 if cause else 0
+        if self._bad_generations >= min(BAD_GENERATIONS, self.config.es.generations):
+            raise EsoptError(f"Stopping: in {self._bad_generations} generations in a row, {cause}")
+        if not cause and sigma > 0:
+            self._check_sigma(kept, sigma)
+
+    def _check_sigma(self, table: list[list[Episode]], sigma: float) -> None:
+        rewards = [fmean(episode.reward for episode in row) for row in table]
+        tied = len(set(rewards)) == 1
+        self._tied_generations = self._tied_generations + 1 if tied else 0
+        base, at = self.base_reward, f"at sigma {sigma:.3g}"
+        if all(same_replies(table[0], row) == 1 for row in table[1:]):
+            if not all(episode.success for episode in table[0]):  # a solved task needs no advice
+                self._say(
+                    "alike",
+                    f"Members are all alike {at}: they gave the same replies. Raise es.sigma; see `esopt probe`.",
+                )
+        elif base is not None and max(rewards) < base and has_collapsed(table, base, kept_share=0.25):
+            scores = f"they score {fmean(rewards):.3g} where the base model scores {base:.3g}"
+            self._say("collapsed", f"Members have collapsed {at}: {scores}. Lower es.sigma; see `esopt probe`.")
+        elif self._tied_generations >= min(2, self.config.es.generations):
+            self._say(
+                "tied",
+                f"Every member scored {rewards[0]:.3g} {at}, so nothing was learnt. If members have collapsed, lower "
+                "es.sigma (see `esopt probe`). If the task is too hard or too easy, change it or give partial rewards.",
+            )
+
+    def _say(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            log.warning(message)

@@ -1,0 +1,90 @@
+"""history.jsonl: a line for each generation. With the base model, it is the trained model."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from esopt.errors import EsoptError
+from esopt.optimizer import Member, Table, Update
+
+FORMAT = 1  # of the whole run directory, and of the noise that seeds name
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a run started from. The first line holds it."""
+
+    model: dict[str, Any]  # name, revision, dtype and fingerprint
+    task: dict[str, Any]  # hashes of its code, its data and some problems
+    decay_generations: int  # the length of the sigma schedule, which extending the run does not change
+
+
+@dataclass(frozen=True)
+class Record:
+    generation: int
+    seeds: list[int]
+    rewards: list[float] | None  # None if every problem was dropped
+    sigma: float
+    alpha: float
+    table: Table | None
+    skill: str | None = None  # only where the hook changed it
+    stats: dict[str, Any] = field(default_factory=dict)  # the row of train.csv
+    origin: Origin | None = None
+
+    @property
+    def update(self) -> Update:
+        members = [Member(seed, self.sigma, self.table) for seed in self.seeds]
+        return Update(members, self.rewards or [0.0] * len(members), self.alpha)
+
+
+class History:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.records: list[Record] = []
+        content = path.read_bytes() if path.exists() else b""
+        for number, line in enumerate(content.splitlines(keepends=True), 1):
+            try:
+                if line.strip():
+                    self.records.append(self._parse(json.loads(line)))
+            except (ValueError, TypeError, KeyError) as error:
+                if line.endswith(b"\n"):
+                    raise EsoptError(f"{path}, line {number} is damaged: {error}") from error
+                content = content.removesuffix(line)  # a kill interrupted the last write
+        self._size = len(content)
+        self._separator = b"\n" if content and not content.endswith(b"\n") else b""
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    @property
+    def origin(self) -> Origin | None:
+        return self.records[0].origin if self.records else None
+
+    def append(self, record: Record) -> None:
+        """The generation counts once this returns."""
+        line = self._separator + json.dumps({"format": FORMAT} | asdict(record), allow_nan=False).encode() + b"\n"
+        with self.path.open("ab") as file:
+            file.truncate(self._size)
+            file.write(line)
+            file.flush()
+            os.fsync(file.fileno())
+        self._size, self._separator = self._size + len(line), b""
+        self.records.append(record)
+
+    def _parse(self, line: Any) -> Record:
+        check_format(line["format"], self.path)
+        del line["format"]
+        table, origin = line["table"] and Table(**line["table"]), line["origin"] and Origin(**line["origin"])
+        record = Record(**line | {"table": table, "origin": origin})
+        if record.generation != len(self.records) + 1 or not (self.records or origin):
+            raise ValueError(f"expected generation {len(self.records) + 1}, found {record.generation}")
+        if len(record.update.rewards) != len(record.seeds):
+            raise ValueError("it has not one reward for each seed")
+        return record
+
+
+def check_format(version: Any, path: Path) -> None:
+    if version != FORMAT:
+        raise EsoptError(f"{path} has format {version}, and this esopt reads format {FORMAT}. Upgrade esopt.")
