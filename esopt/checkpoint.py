@@ -45,7 +45,7 @@ class Checkpoint:
     @cached_property
     def tensors(self) -> dict[str, tuple[Path, int]]:
         """The file and the element count of each stored tensor."""
-        found = {}
+        found: dict[str, tuple[Path, int]] = {}
         for path in sorted(self.folder.glob("model*.safetensors")):
             try:
                 with safe_open(path, "pt") as file:
@@ -64,10 +64,8 @@ class Checkpoint:
     def load(self) -> Any:
         self._check_memory()
         transformers.utils.logging.disable_progress_bar()
-        model: Any
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            self.folder, dtype=self.dtype, output_loading_info=True
-        )
+        loader: Any = transformers.AutoModelForCausalLM
+        model, report = loader.from_pretrained(self.folder, dtype=self.dtype, output_loading_info=True)
         if report["missing_keys"]:
             raise EsoptError(f"{self.name} lacks weights, such as {min(report['missing_keys'])}.")
         return model.to(self.device).eval().requires_grad_(False)

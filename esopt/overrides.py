@@ -47,6 +47,7 @@ def configure(*arguments: str) -> Config:
     )
     if not (saved or preset) and task == "clues" and given.get("model.name", QUICKSTART_MODEL) == QUICKSTART_MODEL:
         preset = QUICKSTART
+    given = {key: _literal(value) if key in TEXT_KEYS else value for key, value in given.items()}
     return _build(task, [*earlier.items(), *preset.items(), *given.items()])
 
 
@@ -69,7 +70,7 @@ def parse_value(key: str, text: str) -> Any:
     if key in TEXT_KEYS:
         quoted = parsed and not parsed.is_sweep_override() and text.startswith(("'", '"'))
         value: Any = None if text == "null" else parsed.value() if parsed and quoted else text
-        return value if key in ("run_dir", "out") else _literal(_anchored(key, value))
+        return _anchored(key, value)
     if text.startswith("["):
         with suppress(ValueError):
             return json.loads(text)  # unlike Hydra's grammar it knows \n, which stop strings need

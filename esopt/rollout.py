@@ -36,7 +36,7 @@ class Rollout:
     def __init__(self, engine: Engine, task: Task, environments: Environments, sampling: SamplingConfig) -> None:
         self.engine, self.task, self.environments, self.sampling = engine, task, environments, sampling
         self.skill = ""
-        self.on_episode: Callable[[Episode], None] = lambda episode: None
+        self.on_episode: Callable[[Episode], object] = lambda episode: None
         self.computed_tokens = 0
         self._context = min(sampling.max_context or engine.context, engine.context)
         self._max_turns = min(filter(None, (sampling.max_turns, task.max_turns)), default=None)

@@ -4,6 +4,7 @@ import csv
 import fcntl
 import io
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -31,7 +32,8 @@ class RunDirectory:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """For the one process that may write. The system releases the lock when that process dies."""
-        if self.path.exists() and self.saved_settings() is None:
+        is_new = not self.path.exists()
+        if not is_new and self.saved_settings() is None:
             ours = self.path.is_dir() and all(file.name.startswith(".") for file in self.path.iterdir())
             if not ours:
                 raise EsoptError(f"{self.path} holds other files and no config.yaml. Choose another run_dir.")
@@ -42,7 +44,11 @@ class RunDirectory:
             except BlockingIOError:
                 raise EsoptError(f"{self.path} is in use by another esopt process.") from None
             self.history = History(self.history.path)
-            yield
+            try:
+                yield
+            finally:
+                if is_new and [file.name for file in self.path.iterdir()] == [".lock"]:  # the run never began
+                    shutil.rmtree(self.path)
 
     def saved_settings(self) -> dict[str, Any] | None:
         return saved_settings(self.path)

@@ -29,7 +29,7 @@ def sweep(given: dict[str, str]) -> int:
         if len(cells) > MAX_CELLS:
             raise EsoptError(f"A sweep may have at most {MAX_CELLS:,} cells.")
     _refuse_if_none_can_run(list(cells.values()))
-    outcomes = {}
+    outcomes: dict[str, int] = {}
     for name, arguments in cells.items():
         log.info(f"Cell {len(outcomes) + 1} of {len(cells)}: {name}")
         command = [sys.executable, "-P", "-m", "esopt", "train", *arguments, f"run_dir={root / name}"]

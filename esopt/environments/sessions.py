@@ -99,7 +99,7 @@ class Session:
         if isinstance(result, Fault):
             on_latest_reply = self._replies and len(earlier) == len(self._replies)
             return result if on_latest_reply or result.kind == "protocol" else replace(result, kind="machinery")
-        if earlier != self._seen[: len(earlier)]:
+        if any(now != then for now, then in zip(earlier, self._seen, strict=False)):
             return Fault("machinery", "after a failure, the same seed and replies gave different observations")
         return result
 

@@ -12,7 +12,7 @@ from esopt.tasks.base import ENDLESS, Problem, Task
 
 log = logging.getLogger(__name__)
 
-SAMPLE = 8  # problems of each split
+SAMPLE = 16  # problems of each split
 
 
 def check_task(task: Task, environments: Environments) -> dict[str, Any]:

@@ -74,7 +74,8 @@ class Cache:
     def reset(self) -> None:
         """Forget everything, and give the memory back."""
         config, device, dtype = self._model.config, self._model.device, self._model.dtype
-        tokens, states = {}, {}
+        tokens: dict[tuple[str, int], Tensor] = {}
+        states: dict[tuple[str, int], Tensor] = {}
         for index, layer in enumerate(self._model.model.layers):
             if mixer := getattr(layer, "linear_attn", None):
                 recent = (1, mixer.conv_kernel_size - 1, mixer.conv_dim)

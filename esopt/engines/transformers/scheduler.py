@@ -16,7 +16,6 @@ from esopt.errors import EsoptError
 log = logging.getLogger(__name__)
 
 CHECKPOINT_GAIN = 16  # tokens that a checkpoint at a fork must save
-STATES_PER_ROW = 3  # the running state, and checkpoints at a fork and at the end of the prompt
 
 
 @dataclass
@@ -120,7 +119,7 @@ class Scheduler:
             del self._waiting[index]
             self.release(row.draft.request.episode)
             self._running.append(row)
-            plan[row] = self._advance(row, self.limits.prefill_tokens)
+            plan[row] = self._advance(row, self.limits.prefill_tokens)  # better a full pass than a split prompt
             room -= len(plan[row].tokens)
             promised += self._growth(row)
             unwritten.add(row.trail.state)

@@ -1,0 +1,95 @@
+import functools
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+
+import esopt
+
+torch.set_num_threads(1)  # at these sizes threads only get in each other's way
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    @functools.cache
+    def folder(architecture="llama"):
+        path = tmp_path_factory.mktemp(architecture)
+        tiny.model(architecture).save_pretrained(path)
+        tiny.tokenizer(tiny.REWRITING_TEMPLATE if "qwen3" in architecture else tiny.TEMPLATE).save_pretrained(path)
+        return str(path)
+
+    return folder
+
+
+@pytest.fixture
+def load(model_folder):
+    def engine(architecture="llama", dtype="float32", device="cpu", **batch):
+        model = esopt.ModelConfig(model_folder(architecture), dtype=dtype, device=device)
+        return esopt.load_engine(model, esopt.BatchConfig(**batch))
+
+    return engine
+
+
+@pytest.fixture(autouse=True)
+def own_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture
+def arguments(model_folder):
+    """A short run of the tiny model on `envs.Letters`, in ./run."""
+    return [
+        "run_dir=run",
+        f"model.name={model_folder()}",
+        "model.device=cpu",
+        "task=gym",
+        f"task.env={Path(__file__).with_name('envs.py')}:Letters",
+        "task.processes=1",
+        "es.population=4",
+        "es.generations=2",
+        "es.batch=3",
+        "es.sigma=0.05",
+        "es.alpha=0.03",
+        "sampling.max_tokens=6",
+        "eval.episodes=4",
+    ]
+
+
+@pytest.fixture
+def train(arguments):
+    def run(*more, env=None, hook=None):
+        chosen = [f"task.env={Path(__file__).with_name('envs.py')}:{env}"] if env else []
+        return esopt.train(esopt.configure(*arguments, *chosen, *more), hook)
+
+    return run
+
+
+@pytest.fixture
+def history():
+    """A run's history, without what is measured."""
+
+    def read(run_dir="run"):
+        lines = [json.loads(line) for line in Path(run_dir, "history.jsonl").read_text().splitlines()]
+        for line in lines:
+            line["stats"] = {k: v for k, v in line["stats"].items() if k != "seconds" and "memory" not in k}
+        return lines
+
+    return read
+
+
+@pytest.fixture
+def real_data():
+    if "ESOPT_TEST_DATA" not in os.environ:
+        reason = "set ESOPT_TEST_DATA to a folder that holds the authors' sudoku/train.jsonl"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return Path(os.environ["ESOPT_TEST_DATA"])
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")

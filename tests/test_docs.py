@@ -1,0 +1,53 @@
+"""The documentation's examples, run as written but on a tiny model."""
+
+import io
+import re
+import shlex
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+import esopt
+from esopt.cli import main
+from esopt.config import TASKS
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def tiny_default_model(monkeypatch, model_folder):
+    monkeypatch.setattr("esopt.checkpoint._locate", lambda _: (Path(model_folder()), None))
+
+
+def test_the_environment_guide(monkeypatch, capsys):
+    Path("lamp.py").write_text(blocks("environments.md", "python")[0])
+    monkeypatch.setattr(sys, "stdin", io.StringIO("It is on.\n" * 3))
+    for command in blocks("environments.md", "sh")[0].splitlines():
+        assert main(shlex.split(command)[1:]) == 0
+    shown = capsys.readouterr()
+    assert "(reward 0.333333)" in shown.out and "Trained 12 generations" in shown.out
+    assert shown.out.count("Is the lamp on or off?") == 7  # three by hand and one left open, three watched
+    assert "two different problems" not in shown.err and "not held out" not in shown.err
+
+
+def test_the_python_page():
+    names = {}
+    for block in blocks("python.md", "python"):
+        exec(block, names)
+    assert Path("short-model/model.safetensors").exists()
+    assert "two places" in Path("runs/hooked/history.jsonl").read_text()
+    assert names["engine"].fingerprint() != esopt.load_engine("any").fingerprint()
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_setting_is_documented(task):
+    text = (DOCS / "configuration.md").read_text()
+    for section, value in asdict(esopt.Config(task=TASKS[task]())).items():
+        for key in [f"{section}.{name}" for name in value] if isinstance(value, dict) else [section]:
+            assert f"`{key}`" in text or key == "task.name"

@@ -1,0 +1,52 @@
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from esopt import ESConfig, SamplingConfig, configure
+from esopt.run_directory import RunDirectory
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_quickstarts_values_do_not_follow_another_task_or_model():
+    assert configure().sampling.max_tokens == configure("task=clues", "task.horizon=5").sampling.max_tokens == 4
+    for change in ("task=sudoku", "model.name=Qwen/Qwen3.5-4B"):
+        assert (configure(change).es, configure(change).sampling) == (ESConfig(), SamplingConfig())
+
+
+@pytest.mark.parametrize(("horizon", "sigmas"), [(5, (1e-3, 2.5e-4)), (10, (1e-3, 2.5e-4)), (15, (7e-4, 5e-4))])
+def test_the_papers_presets(monkeypatch, horizon, sigmas):
+    monkeypatch.chdir(ROOT)
+    config = configure(f"preset=sudoku_h{horizon}")
+    assert config.es == ESConfig(32, 100, 32, *sigmas, 5e-4, "independent", common_sampling=False)
+    assert config.sampling == SamplingConfig(64, 0.7, 0.8, 20, presence_penalty=1.5)
+    assert (config.task.name, config.task.horizon, config.task.static_first) == ("sudoku", horizon, False)
+    assert configure(f"preset=sudoku_h{horizon}", "es.population=8").es.population == 8
+
+
+@pytest.mark.parametrize("text", ["a b", "été", "007", "a,b", "(1)", "${HOME}", "\\${x", "it's", "a=b", "1e3", "[x]"])
+def test_text_stays_as_typed_also_through_a_saved_run(text):
+    config = configure(f"run_dir={text}", f"skill={text}")
+    assert config.run_dir == config.skill == text
+    run = RunDirectory(text)
+    with run.locked():
+        run.save_settings(config)
+    assert asdict(configure(f"run_dir={text}")) == asdict(config)
+
+
+def test_values_follow_hydras_grammar():
+    config = configure(
+        "task=gym",
+        "task.args.size=3",
+        "+task.args.names=[a,b]",
+        "task.args.title=two words, one comma",
+        "task.eval_args.deep.er=true",
+        'sampling.stop=["\\n","Observation:"]',
+        "es.sigma=2e-3",
+        "es.sigma_end=${es.sigma}",
+    )
+    assert config.task.args == {"size": 3, "names": ["a", "b"], "title": "two words, one comma"}
+    assert config.task.eval_args == {"deep": {"er": True}}
+    assert config.sampling.stop == ["\n", "Observation:"]
+    assert config.es.sigma_end == 2e-3
