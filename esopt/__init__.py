@@ -20,19 +20,25 @@ from esopt.errors import EsoptError
 from esopt.optimizer import ES, Member, Update
 
 if TYPE_CHECKING:
+    from esopt.chat import Chat
     from esopt.commands.export import export
     from esopt.commands.probe import probe
+    from esopt.engines.transformers import TransformersEngine
     from esopt.evaluation import evaluate
     from esopt.loading import load_engine
     from esopt.overrides import configure
     from esopt.rollout import Rollout, complete
-    from esopt.tasks import make_task
+    from esopt.tasks import Problem, Task, make_task
     from esopt.training import Generation, train
 
 # Imported on first use: environment workers import this package too, and need none of them.
 _LAZY = {
+    "Chat": "chat",
     "Generation": "training",
+    "Problem": "tasks",
     "Rollout": "rollout",
+    "Task": "tasks",
+    "TransformersEngine": "engines.transformers",
     "complete": "rollout",
     "configure": "overrides",
     "evaluate": "evaluation",
@@ -46,6 +52,7 @@ _LAZY = {
 __all__ = [
     "ES",
     "BatchConfig",
+    "Chat",
     "CluesConfig",
     "Config",
     "ESConfig",
@@ -56,10 +63,13 @@ __all__ = [
     "LogConfig",
     "Member",
     "ModelConfig",
+    "Problem",
     "PromptsConfig",
     "Rollout",
     "SamplingConfig",
     "SudokuConfig",
+    "Task",
+    "TransformersEngine",
     "Update",
     "complete",
     "configure",

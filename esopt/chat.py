@@ -30,7 +30,7 @@ class Chat:
         return self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] if texts else []
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return self.tokenizer.decode(list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
     def _rewritten_tail(self, thinking: bool) -> int:
         """How many tokens at the end of a prompt the next turn's prompt lacks, such as an empty thinking block."""

@@ -1,24 +1,35 @@
-"""A base model on disk: finding it, checking it before the weights load, and loading it."""
+"""A base model on disk: finding it, checking it before the weights load, loading it, and saving it trained."""
 
+import copy
 import math
 import re
+import shutil
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
+from huggingface_hub import save_torch_state_dict, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub.utils import tqdm
 from safetensors import SafetensorError, safe_open
 
 from esopt.chat import Chat
-from esopt.config import ModelConfig
+from esopt.config import BatchConfig, ModelConfig
+from esopt.engines.transformers import TransformersEngine
 from esopt.errors import EsoptError
 from esopt.memory import host_memory
 
 MULTIMODAL_PREFIX = "model.language_model."
 SIDE_FILES = ("*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken")  # settings, tokenizer and template
+
+
+class _DownloadBar(tqdm):
+    """Appears only if there is something to wait for."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"delay": 2})
 
 
 class Checkpoint:
@@ -61,6 +72,9 @@ class Checkpoint:
         nested = MULTIMODAL_PREFIX + name.removeprefix("model.")
         return nested if nested in self.tensors else name
 
+    def engine(self, batch: BatchConfig, spill_dir: Path) -> TransformersEngine:
+        return TransformersEngine(self.load(), self.chat, batch, self.stored_name, spill_dir)
+
     def load(self) -> Any:
         self._check_memory()
         transformers.utils.logging.disable_progress_bar()
@@ -69,6 +83,26 @@ class Checkpoint:
         if report["missing_keys"]:
             raise EsoptError(f"{self.name} lacks weights, such as {min(report['missing_keys'])}.")
         return model.to(self.device).eval().requires_grad_(False)
+
+    def save(self, model: Any, folder: Path) -> None:
+        """Write this checkpoint again, with the weights of `model`."""
+        for pattern in SIDE_FILES:
+            for file in self.folder.glob(pattern):
+                if not file.name.endswith(".index.json"):
+                    shutil.copyfile(file, folder / file.name)
+        tensors = {self.stored_name(name): tensor.detach().cpu() for name, tensor in model.named_parameters()}
+        if not tensors.keys() <= self.tensors.keys():  # transformers renamed or fused them, and can undo that
+            model.save_pretrained(folder)
+            return
+        loaded = {self.stored_name(name) for name, _ in model.named_parameters(remove_duplicate=False)}
+        for name, (path, _) in self.tensors.items():
+            if name not in loaded:  # what training never saw, such as a vision tower
+                with safe_open(path, "pt") as file:
+                    tensors[name] = file.get_tensor(name)
+        save_torch_state_dict(tensors, folder)
+        config = copy.deepcopy(self.config)
+        config.dtype = config.get_text_config().dtype = self.dtype
+        config.save_pretrained(folder)
 
     def _check_memory(self) -> None:
         size = sum(count for _, count in self.tensors.values()) * self.dtype.itemsize
@@ -89,7 +123,13 @@ def _locate(config: ModelConfig) -> tuple[Path, str | None]:
     try:
         files = [*SIDE_FILES, "model*.safetensors"]
         folder = Path(
-            snapshot_download(config.name, revision=config.revision, allow_patterns=files, ignore_patterns="*/*")
+            snapshot_download(
+                config.name,
+                revision=config.revision,
+                allow_patterns=files,
+                ignore_patterns="*/*",
+                tqdm_class=_DownloadBar,
+            )
         )
     except (OSError, ValueError, HfHubHTTPError) as error:
         reason = str(error).strip().splitlines()[0]

@@ -84,8 +84,8 @@ def _run(command: str, arguments: list[str]) -> int:
     elif command == "eval":
         print(esopt.evaluate(config, **own))
     elif command == "export":
-        if not (own.get("out") and config.run_dir):
-            raise EsoptError("export needs run_dir=DIR and out=DIR.")
+        if not own.get("out"):
+            raise EsoptError("export needs out=DIR.")
         print(f"Wrote {esopt.export(config, **own)}")
     elif command == "probe":
         print(esopt.probe(config, **own))

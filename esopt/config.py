@@ -108,13 +108,14 @@ class SudokuConfig(TaskConfig):
     eval: str | None = None
     validation: str | None = None
     static_first: bool = False  # the puzzle before the feedback, so that more of the prompt is reused
+    end_early: bool = False  # stop a game that can no longer be won
 
 
 @dataclass
 class UserCodeConfig(TaskConfig):
     """A task that runs the user's code, in worker processes."""
 
-    processes: int | None = _number(None, 1, 1024)  # None: one a core, from 4 to 16
+    processes: int | None = _number(None, 1, 1024)  # None: one a core, from 8 to 16
     timeout: float = _positive(60.0)  # seconds for one reset or step
     slow: bool = False  # take steps as they finish: more overlap, but batches then depend on timing
 

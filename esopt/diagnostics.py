@@ -53,7 +53,7 @@ class Diagnostics:
                 text = f"An episode failed ({episode.ending}) and got the failure reward, {episode.reward:g}."
                 self._say(episode.ending, f"{text} Later ones are only counted.\n{episode.error}")
         cut_off = [turn.cut_off for episode in episodes for turn in episode.turns]
-        if cut_off and fmean(cut_off) > 0.5:
+        if cut_off and fmean(cut_off) > 1 / 3:
             limit = f"sampling.max_tokens={self.config.sampling.max_tokens}"
             self._say("cut off", f"{fmean(cut_off):.0%} of replies hit their token limit. Consider raising {limit}.")
         if fmean(episode.ending is Ending.TURN_BUDGET for episode in episodes) > 0.5:

@@ -1,6 +1,6 @@
 """From settings and a history to an engine that holds the weights of some generation.
 
-torch is imported only here, inside functions, so that mistakes in the settings are reported at once.
+torch is imported only when a checkpoint is opened, so that mistakes in the settings are reported at once.
 """
 
 from dataclasses import replace
@@ -14,6 +14,7 @@ from esopt.errors import EsoptError
 from esopt.history import History, Record
 
 if TYPE_CHECKING:
+    from esopt.checkpoint import Checkpoint
     from esopt.engines import Engine
 
 
@@ -21,31 +22,31 @@ def load_engine(model: ModelConfig | str, batch: BatchConfig | None = None) -> "
     """An engine on a chat model, by hub name or folder."""
     config = Config(model=ModelConfig(model) if isinstance(model, str) else model, batch=batch or BatchConfig())
     validate(config)
-    return Policy(config, None).engine
+    return open_checkpoint(config, None).engine(config.batch, Path())
+
+
+def open_checkpoint(config: Config, history: History | None) -> "Checkpoint":
+    """The base model, in the revision and dtype that the history names."""
+    from esopt.checkpoint import Checkpoint
+
+    return Checkpoint(_pinned(config.model, history.origin.model) if history and history.origin else config.model)
 
 
 class Policy:
-    """A base model and a skill, moved forward through a history."""
+    """A base model and a skill, moved forward through a history. `engine` holds the base; by default it is loaded."""
 
-    def __init__(self, config: Config, history: History | None) -> None:
-        from esopt.checkpoint import Checkpoint
-        from esopt.engines.transformers import TransformersEngine
-
-        recorded = history.origin.model if history and history.origin else None
-        self.checkpoint = checkpoint = Checkpoint(_pinned(config.model, recorded) if recorded else config.model)
-        spill_dir = history.path.parent if history is not None else Path()
-        self.engine = TransformersEngine(
-            checkpoint.load(), checkpoint.chat, config.batch, checkpoint.stored_name, spill_dir
-        )
-        self.skill = config.skill
-        self.generation = 0
-        self._history = history
-        self.base = {"name": checkpoint.name, "revision": checkpoint.revision, "dtype": checkpoint.dtype_name}
+    def __init__(self, config: Config, history: History | None, engine: "Engine | None" = None) -> None:
+        self.base: dict[str, Any] = {"name": config.model.name, "revision": None, "dtype": config.model.dtype}
+        if engine is None:
+            checkpoint = open_checkpoint(config, history)
+            self.base |= {"revision": checkpoint.revision, "dtype": checkpoint.dtype_name}
+            engine = checkpoint.engine(config.batch, Path() if history is None else history.path.parent)
+        self.engine, self.skill, self.generation, self._history = engine, config.skill, 0, history
         if history is not None:
-            self.base["fingerprint"] = self.engine.fingerprint()
-        if recorded and recorded["fingerprint"] != self.base["fingerprint"]:
+            self.base["fingerprint"] = engine.fingerprint()
+        if history and history.origin and (recorded := history.origin.model)["fingerprint"] != self.base["fingerprint"]:
             raise EsoptError(
-                f"{checkpoint.name} is not the base model of this run: its weights differ from those of "
+                f"{config.model.name} is not the base model of this run: its weights differ from those of "
                 f"{recorded['name']} (revision {recorded['revision']}), on which the history was made."
             )
 

@@ -1,6 +1,8 @@
 """How much memory there is, and host tensors that go to disk when it is too little."""
 
+import ctypes
 import logging
+import platform
 import tempfile
 from pathlib import Path
 
@@ -39,6 +41,14 @@ def cache_budget(device: torch.device) -> int:
     while budget > max(available // 2, 2**26):
         budget //= 2
     return budget
+
+
+def reuse_freed_memory() -> None:
+    """By default glibc hands activation-sized blocks back to the system, and every layer faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(mmap_threshold, 2**25)
+        mallopt(trim_threshold, 2**27)
 
 
 def host_zeros(size: int, spill_dir: Path) -> Tensor:

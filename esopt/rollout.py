@@ -119,7 +119,7 @@ class Rollout:
                 episode.error = f"A prompt of {len(prompt):,} tokens leaves no room in a context of {self._context:,}."
                 yield item, None
                 continue
-            limit = min(sampling.max_tokens, self._context - len(prompt))
+            limit = min(sampling.max_tokens, transition.max_tokens or self._context, self._context - len(prompt))
             if sampling.max_episode_tokens:
                 limit = min(limit, sampling.max_episode_tokens - episode.generated_tokens)
             lasting = len(prompt) - chat.rewritten_tail(sampling.thinking) if item.conversation.grows else 0

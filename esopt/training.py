@@ -4,14 +4,12 @@ import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean, pstdev
-from typing import Any
 
 from esopt.accounting import Meter, success_rate, tally
 from esopt.config import Config, validate
 from esopt.diagnostics import Diagnostics
 from esopt.engines import Engine
 from esopt.environments.protocol import import_named
-from esopt.environments.sessions import Environments
 from esopt.episode import Episode, without_lost_problems
 from esopt.errors import EsoptError
 from esopt.evaluation import Scoreboard, score
@@ -44,11 +42,11 @@ class Generation:
 Hook = Callable[[Generation], str | None]  # returns the skill from now on, or None to keep it
 
 
-def train(config: Config, hook: Hook | None = None) -> Summary:
-    """Train, or resume the run in `config.run_dir`."""
+def train(config: Config, hook: Hook | None = None, engine: Engine | None = None, task: Task | None = None) -> Summary:
+    """Train, or resume the run in `config.run_dir`. An `engine` or a `task` stands in for the one that it names."""
     validate(config)
     hook = hook or (import_named(config.hook, "hook") if config.hook else None)
-    task = make_task(config.task)
+    task = task or make_task(config.task)
     run = RunDirectory(config.run_dir or f"runs/{config.task.name}-{digest(asdict(config))}")
     reporter = Reporter(run, config.log)
     with task.environments() as environments:
@@ -57,42 +55,36 @@ def train(config: Config, hook: Hook | None = None) -> Summary:
             run.check_settings(config)
             run.check_task(fingerprint)
             board = Scoreboard(run, config, task, config.eval.split)
-            last, saved = config.es.generations, run.saved_settings()
-            if (
-                saved
-                and saved["model"] == asdict(config.model)
-                and len(run.history) == last
-                and not board.missing(last, last)
-            ):
-                log.info(f"{run.path} is finished already. To extend it, raise es.generations.")
+            last = config.es.generations
+            same_model = engine is None and (run.saved_settings() or {}).get("model") == asdict(config.model)
+            if same_model and len(run.history) == last and not board.missing(last, last):
+                log.info(f"{run.path} is finished already. To extend it, give it as run_dir with more es.generations.")
             else:
-                Trainer(config, task, fingerprint, environments, board, reporter, hook).run_to_end()
+                policy = Policy(config, run.history, engine)
+                run.save_settings(replace(config, run_dir=None))
+                verb = "Resuming" if run.history else "Training"
+                log.info(f"{verb} {config.model.name} on {config.task.name} in {run.path}")
+                origin = run.history.origin or Origin(policy.base, fingerprint, last)
+                rollout = Rollout(policy.engine, task, environments, config.sampling)
+                Trainer(config, origin, policy, rollout, board, reporter, hook).run_to_end()
             return reporter.finish(config.eval.split, board.scores)
 
 
+@dataclass
 class Trainer:
-    def __init__(
-        self,
-        config: Config,
-        task: Task,
-        fingerprint: dict[str, Any],
-        environments: Environments,
-        board: Scoreboard,
-        reporter: Reporter,
-        hook: Hook | None,
-    ) -> None:
-        self.config, self.task, self.board, self.reporter, self.hook = config, task, board, reporter, hook
-        self.history = board.run.history
-        self.policy = Policy(config, self.history)
-        self.engine = self.policy.engine
-        self.origin = self.history.origin or Origin(self.policy.base, fingerprint, config.es.generations)
-        schedule = replace(config.es, generations=self.origin.decay_generations)
-        self.es = ES(schedule, self.engine.parameter_count, config.seed, completed=len(self.history))
-        self.rollout = Rollout(self.engine, task, environments, config.sampling)
-        self.diagnostics = Diagnostics(config)
-        board.run.save_settings(replace(config, run_dir=None))
-        verb = "Resuming" if self.history else "Training"
-        log.info(f"{verb} {config.model.name} on {config.task.name} in {board.run.path}")
+    config: Config
+    origin: Origin
+    policy: Policy
+    rollout: Rollout
+    board: Scoreboard
+    reporter: Reporter
+    hook: Hook | None
+
+    def __post_init__(self) -> None:
+        self.history, self.engine, self.task = self.board.run.history, self.policy.engine, self.rollout.task
+        schedule = replace(self.config.es, generations=self.origin.decay_generations)
+        self.es = ES(schedule, self.engine.parameter_count, self.config.seed, completed=len(self.history))
+        self.diagnostics = Diagnostics(self.config)
 
     def generation(self) -> Record:
         """Ask for members, roll out, score, tell, record."""

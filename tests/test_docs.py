@@ -1,6 +1,7 @@
 """The documentation's examples, run as written but on a tiny model."""
 
 import io
+import random
 import re
 import shlex
 import sys
@@ -26,13 +27,15 @@ def tiny_default_model(monkeypatch, model_folder):
 
 
 def test_the_environment_guide(monkeypatch, capsys):
-    Path("lamp.py").write_text(blocks("environments.md", "python")[0])
-    monkeypatch.setattr(sys, "stdin", io.StringIO("It is on.\n" * 3))
-    for command in blocks("environments.md", "sh")[0].splitlines():
+    Path("largest.py").write_text(blocks("environments.md", "python")[0])
+    generator = random.Random(2_000_000)  # the first training problem
+    first = max(generator.randint(100, 999), generator.randint(100, 999))
+    monkeypatch.setattr(sys, "stdin", io.StringIO(f"It is {first}.\nno\nno\n"))
+    for command in blocks("environments.md", "sh")[0].replace("\\\n", "").splitlines():
         assert main(shlex.split(command)[1:]) == 0
     shown = capsys.readouterr()
-    assert "(reward 0.333333)" in shown.out and "Trained 12 generations" in shown.out
-    assert shown.out.count("Is the lamp on or off?") == 7  # three by hand and one left open, three watched
+    assert "Episode reward 0.333333, success 0." in shown.out and "Trained 12 generations" in shown.out
+    assert shown.out.count("Which is the largest so far?") == 6  # three by hand, three watched
     assert "two different problems" not in shown.err and "not held out" not in shown.err
 
 

@@ -86,8 +86,18 @@ def test_each_member_of_a_mixed_batch_matches_its_own_model(load, seen, architec
     assert worst_error(engine, members[::-1], seen[:9]) > 0.5  # the comparison tells members apart
 
 
+@pytest.mark.parametrize("architecture", ["qwen2", "qwen3_5"])
+def test_the_memory_layout_used_on_gpus_gives_the_same_logits(load, seen, architecture, monkeypatch):
+    engine, members = load(architecture), population(3)
+    engine.network.span_tokens = 40
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "is_cpu", False)
+        converse(engine, members)
+    assert worst_error(engine, members, seen) < 3e-4
+
+
 @pytest.mark.parametrize("architecture", tiny.BATCHED)
-def test_every_parameter_is_perturbed(load, seen, architecture, monkeypatch):
+def test_every_parameter_is_perturbed(load, seen, architecture):
     """Leaving out any one tensor's noise would show in the comparison above."""
     engine, members = load(architecture), population(1)
     converse(engine, members, episodes=1, turns=1)

@@ -90,6 +90,32 @@ def test_drawn_boards_are_legal_and_can_be_played_to_a_win(size):
     assert len({str(board) for split in ("train", "eval", "validation") for board in task.data(split)}) == 150
 
 
+def test_ending_lost_games_early_changes_no_reward():
+    def game(seed, end_early):
+        generator = random.Random(seed)
+        puzzle, solution = draw(generator, 6, generator.choice([3, 10, 24]))  # with 24 blanks, many solutions
+        env, over = SudokuEnv(puzzle, end_early=end_early), False
+        env.reset(seed=0)
+        while not over:
+            row, column = generator.choice(blanks(env.board))
+            digit = solution[row][column] if generator.random() < 0.9 else generator.randint(1, 6)
+            reply = f"set {row + 1} {column + 1} {digit}" if generator.random() < 0.45 else "hm"
+            _, reward, terminated, truncated, _ = env.step(reply)
+            over = terminated or truncated
+        return reward, env.turn
+
+    (rewards, turns), (early_rewards, early_turns) = (
+        zip(*(game(seed, end_early) for seed in range(200)), strict=True) for end_early in (False, True)
+    )
+    assert rewards == early_rewards and 40 < sum(rewards) < 160
+    assert sum(early_turns) < 0.8 * sum(turns)
+
+
+def test_a_board_is_solvable_by_any_solution_not_only_the_drawn_one():
+    assert sudoku_puzzles.solve([[4, 0, 0, 0], *[[0] * 4] * 3])[0][0] == 4
+    assert sudoku_puzzles.solve([[1, 2, 0, 0], [0, 0, 3, 4], [0] * 4, [0] * 4]) is None  # legal so far, but stuck
+
+
 def test_boxes_count():
     assert not is_legal([[(row + column) % 6 + 1 for column in range(6)] for row in range(6)])
 

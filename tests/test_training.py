@@ -52,9 +52,10 @@ def test_it_learns(train, noise):
     summary = train(
         f"es.noise={noise}",
         "es.population=24",
-        "es.generations=12",
+        "es.generations=30",
         "es.batch=2",
         "es.alpha=0.1",
+        "es.sigma_end=0.05",
         "eval.episodes=64",
         "task.args.turns=1",
     )
@@ -305,6 +306,7 @@ def test_a_run_directory_of_format_1_still_opens(model_folder):
         == "54cb05b25f015028"
     )
     assert (len(RunDirectory("run").history), config.es.alpha) == (2, 0.03)
+    RunDirectory("run").check_settings(config)  # it may be resumed
 
 
 @pytest.mark.parametrize(

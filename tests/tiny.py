@@ -29,6 +29,7 @@ HYBRID = SIZES | {
     "num_hidden_layers": 3,
     "layer_types": ["linear_attention", "full_attention", "linear_attention"],
     "head_dim": 16,
+    "tie_word_embeddings": True,
     "linear_key_head_dim": 8,
     "linear_value_head_dim": 12,
     "linear_num_key_heads": 2,
@@ -62,7 +63,7 @@ def model(architecture):
         "qwen2": lambda: t.Qwen2ForCausalLM(t.Qwen2Config(**SIZES)),
         "qwen3": lambda: t.Qwen3ForCausalLM(t.Qwen3Config(**SIZES, head_dim=16)),
         "qwen3_5": lambda: t.Qwen3_5ForConditionalGeneration(
-            t.Qwen3_5Config(text_config=HYBRID, vision_config=VISION, tie_word_embeddings=False)
+            t.Qwen3_5Config(text_config=HYBRID, vision_config=VISION, tie_word_embeddings=True)
         ),
         "gpt2": lambda: t.GPT2LMHeadModel(
             t.GPT2Config(vocab_size=258, n_embd=32, n_layer=2, n_head=2, bos_token_id=257, eos_token_id=257)

@@ -32,7 +32,7 @@ def sweep(given: dict[str, str]) -> int:
     outcomes: dict[str, int] = {}
     for name, arguments in cells.items():
         log.info(f"Cell {len(outcomes) + 1} of {len(cells)}: {name}")
-        command = [sys.executable, "-P", "-m", "esopt", "train", *arguments, f"run_dir={root / name}"]
+        command = [sys.executable, "-m", "esopt", "train", *arguments, f"run_dir={root / name}"]
         with subprocess.Popen(command) as process:
             try:
                 outcomes[name] = process.wait()

@@ -55,7 +55,7 @@ class Engine(Protocol):
         """How many members of this kind one decoder can hold."""
 
     def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> AbstractContextManager[Decoder]:
-        """For members of one generation, or for `[None]`: the unperturbed model. It leaves the weights as they were."""
+        """For members of one generation, or for `None`s: the unperturbed model. It leaves the weights as they were."""
 
     def apply(self, update: Update) -> None: ...
 

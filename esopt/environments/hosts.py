@@ -77,14 +77,18 @@ class ProcessHost:
             if not self._open:
                 raise EsoptError("The run has stopped.")
             self._connection, theirs = Pipe()
+            program = (  # not multiprocessing, which would run the user's main script again
+                f"import sys; sys.path[:] = {[*map(str, sys.path), str(Path.cwd())]!a}\n"
+                "from esopt.environments.worker import serve\n"
+                f"serve({theirs.fileno()}, {self._timeout}, {os.getpid()})"
+            )
             with theirs:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "esopt.environments.worker", str(theirs.fileno())],
+                    [sys.executable, "-c", program],
                     pass_fds=[theirs.fileno()],
                     stdin=subprocess.DEVNULL,
                     start_new_session=True,
                 )
-            self._connection.send(([*sys.path, str(Path.cwd())], self._timeout, os.getpid()))
             loaded = self._call("load", self._code, self._key)
             if isinstance(loaded, Fault):
                 raise EsoptError(loaded.detail)

@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ class Transition:
     observation: Observation
     suffix: str = ""  # shown after this turn's observation only
     tools: list[Any] | None = None
+    max_tokens: int | None = None  # of the next reply
     reward: float = 0.0
     done: bool = False
     success: float | None = None
@@ -85,15 +87,18 @@ def _unpack(result: Any, method: str, fields: str) -> tuple[Any, ...]:
     return tuple(result)
 
 
-def _prompt_parts(observation: Any, info: Mapping[str, Any]) -> tuple[Observation, str, list[Any] | None]:
+def _prompt_parts(observation: Any, info: Mapping[str, Any]) -> tuple[Observation, str, list[Any] | None, int | None]:
     is_chat = isinstance(observation, list) and all(isinstance(m, dict) and "role" in m for m in observation)
     if not (isinstance(observation, str) or (is_chat and observation)):
         raise EsoptError(f"An observation must be a string or a list of chat messages, not {observation!r:.200}.")
+    if not ((limit := info.get("max_tokens")) is None or (isinstance(limit, Integral) and int(limit) > 0)):
+        raise EsoptError(f'info["max_tokens"] must be a whole number above 0, not {limit!r:.200}.')
     try:  # a copy, since an environment may go on to edit its own list, and plain data, since it changes process
         copied = json.dumps([observation, str(info.get("suffix") or ""), info.get("tools")], ensure_ascii=False)
     except TypeError as error:
         raise EsoptError(f'Chat messages and info["tools"] must be plain JSON data: {error}') from error
-    return tuple(json.loads(copied.encode(errors="replace")))  # tokenizers refuse lone surrogates
+    observation, suffix, tools = json.loads(copied.encode(errors="replace"))  # tokenizers refuse lone surrogates
+    return observation, suffix, tools, None if limit is None else int(limit)
 
 
 def _finite(value: Any, what: str) -> float:
@@ -117,7 +122,7 @@ def _fault(error: BaseException) -> Fault:
 
 def describe(error: BaseException) -> str:
     """The exception, with the frames of the user's own code."""
-    ours = (str(Path(__file__).parents[1]), str(Path(importlib.__file__).parent), "<frozen")
+    ours = (f"{Path(__file__).parents[1]}/", f"{Path(importlib.__file__).parent}/", "<frozen")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
     return "".join(traceback.format_list(frames[-8:]) + traceback.format_exception_only(error)).rstrip()[-4000:]
 

@@ -34,11 +34,12 @@ class Worker:
 
     def load(self, name: str, key: str) -> str | Fault:
         """Import the user's code, and return a hash of it."""
+        ours = set(sys.modules)
         try:
             import_named(name, key)
         except EsoptError as error:
             return Fault("protocol", str(error))
-        return _code_fingerprint(name.rpartition(":")[0])
+        return _code_fingerprint(name.rpartition(":")[0], sys.modules.keys() - ours)
 
     def reset(self, episode: int, factory: Any, seed: int) -> Any:
         self.instances[episode] = Instance(factory)
@@ -69,7 +70,7 @@ class Worker:
             generators.append((torch.get_rng_state, torch.set_rng_state))
         for (_, restore), state in zip(generators, self._random_states.get(episode, ()), strict=False):
             restore(state)
-        self._started = time.clock_gettime(time.CLOCK_REALTIME)
+        self._started = time.time()
         faulthandler.dump_traceback_later(self.timeout + GRACE, exit=True)  # a C thread, which needs no GIL
         signal.setitimer(signal.ITIMER_REAL, self.timeout)
         try:
@@ -88,14 +89,14 @@ class Worker:
         raise StepTimeout(f"no answer within task.timeout={self.timeout:g} seconds")
 
 
-def _code_fingerprint(location: str) -> str:
-    """Of the named module and every module loaded that is not an installed library. Comments and layout aside."""
-    libraries = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
+def _code_fingerprint(location: str, imported: set[str]) -> str:
+    """Of the named module and what it imported, installed libraries aside. Comments and layout do not count."""
+    libraries = (sysconfig.get_path("stdlib"), Path(__file__).parents[1])
     named = Path(location).stem if location.endswith(".py") else location
     digest = sha256()
-    for name, module in sorted(sys.modules.items()):
-        file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
-        installed = str(file).startswith(libraries) or {"site-packages", "dist-packages"} & set(file.parts)
+    for name in sorted(imported):
+        file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+        installed = any(map(file.is_relative_to, libraries)) or {"site-packages", "dist-packages"} & set(file.parts)
         if file.suffix == ".py" and file.is_file() and (name == named or not installed):
             digest.update(ast.unparse(ast.parse(file.read_bytes())).encode())
     return digest.hexdigest()[:16]
@@ -110,10 +111,9 @@ def _leave_with(parent: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, timeout: float, parent: int) -> None:
     connection = Connection(descriptor)
     os.set_inheritable(descriptor, False)
-    sys.path[:], timeout, parent = connection.recv()
     worker = Worker(timeout)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=_leave_with, args=[parent], daemon=True).start()
@@ -129,7 +129,3 @@ def serve(descriptor: int) -> None:
             worker.close(episode)
         sys.stdout.flush()
         os.killpg(0, signal.SIGKILL)  # this process leads its own group: whatever it started goes with it
-
-
-if __name__ == "__main__":
-    serve(int(sys.argv[1]))

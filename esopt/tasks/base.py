@@ -78,6 +78,6 @@ class UserCodeTask(Task):
 
     def environments(self) -> Environments:
         config = self.config
-        processes = config.processes or min(max(os.cpu_count() or 1, 4), 16)
+        processes = config.processes or min(max(os.cpu_count() or 1, 8), 16)
         code = getattr(config, self.code_key)
         return Environments([ProcessHost(code, f"task.{self.code_key}", config.timeout) for _ in range(processes)])

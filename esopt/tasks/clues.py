@@ -19,7 +19,8 @@ FORMS = (
 )
 PLACES = {
     "train": "hall porch kitchen garden cellar library garage office tower cave "
-    "forest market school church bedroom mill",
+    "forest market school church bedroom mill shop field river beach closet lobby gym lab pool camp prison zoo "
+    "bakery gallery airport island desert mine tunnel stable pantry clinic court hut inn pond town city hill dock",
     "validation": "castle farm hotel museum station bank bridge lake temple village yard cabin",
     "eval": "harbor park shed studio factory chapel palace valley hospital meadow basement theater",
 }

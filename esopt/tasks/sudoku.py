@@ -11,7 +11,7 @@ from esopt.environments.protocol import Factory
 from esopt.errors import EsoptError
 from esopt.tasks import sudoku_puzzles
 from esopt.tasks.base import Problem, Task
-from esopt.tasks.sudoku_puzzles import BOXES, SPLITS, Board, blanks, is_legal
+from esopt.tasks.sudoku_puzzles import BOXES, SPLITS, Board, blanks, is_legal, solve
 
 TURNS_PER_BLANK = 3
 RULES = """\
@@ -27,8 +27,8 @@ Move = tuple[int, int, int]  # row, column and digit, each from 1
 
 
 class SudokuEnv:
-    def __init__(self, puzzle: Board, static_first: bool = False) -> None:
-        self.puzzle, self.static_first = puzzle, static_first
+    def __init__(self, puzzle: Board, static_first: bool = False, end_early: bool = False) -> None:
+        self.puzzle, self.static_first, self.end_early = puzzle, static_first, end_early
         self.size = len(puzzle)
         self.horizon = len(blanks(puzzle))
 
@@ -40,10 +40,11 @@ class SudokuEnv:
     def step(self, reply: str) -> tuple[list[dict[str, str]], float, bool, bool, dict[str, Any]]:
         feedback = self._play(parse_move(reply))
         self.turn += 1
-        full = not blanks(self.board)
+        blanks_left, turns_left = len(blanks(self.board)), TURNS_PER_BLANK * self.horizon - self.turn
+        full = blanks_left == 0
         solved = full and is_legal(self.board)
-        out_of_turns = not full and self.turn >= TURNS_PER_BLANK * self.horizon
-        return self._prompt(feedback), float(solved), full, out_of_turns, {"success": solved}
+        lost = self.end_early and (blanks_left > turns_left or solve(self.board) is None)
+        return self._prompt(feedback), float(solved), full or lost, not full and turns_left == 0, {"success": solved}
 
     def _play(self, move: Move | None) -> str:
         """A wrong digit is accepted like a right one, and cannot be taken back."""
@@ -121,4 +122,5 @@ class SudokuTask(Task):
         return self._puzzles[split]
 
     def factory(self, problem: Problem) -> Factory:
-        return partial(SudokuEnv, self._puzzles[problem.split][problem.seed], self.config.static_first)
+        puzzle = self._puzzles[problem.split][problem.seed]
+        return partial(SudokuEnv, puzzle, self.config.static_first, self.config.end_early)

@@ -32,6 +32,30 @@ def is_legal(board: Board) -> bool:
     return len(claims) == len(set(claims))
 
 
+def solve(board: Board) -> Board | None:
+    """A solution, if there is one: depth first, on the cell with the fewest digits left."""
+    size, (height, width) = len(board), BOXES[len(board)]
+    solution = [list(row) for row in board]
+
+    def options(row: int, column: int) -> set[int]:
+        top, left = row - row % height, column - column % width
+        box = (digit for digits in solution[top : top + height] for digit in digits[left : left + width])
+        return set(range(1, size + 1)).difference(solution[row], (digits[column] for digits in solution), box)
+
+    def fill(cells: list[tuple[int, int]]) -> bool:
+        if not cells:
+            return True
+        row, column = min(cells, key=lambda cell: len(options(*cell)))
+        for digit in sorted(options(row, column)):
+            solution[row][column] = digit
+            if fill([cell for cell in cells if cell != (row, column)]):
+                return True
+        solution[row][column] = 0
+        return False
+
+    return solution if is_legal(board) and fill(blanks(board)) else None
+
+
 def draw(generator: random.Random, size: int, blank_count: int) -> tuple[Board, Board]:
     """A puzzle and a solution: one valid pattern, shuffled. The order of the shuffles is the paper's."""
     height, width = BOXES[size]

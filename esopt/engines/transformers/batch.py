@@ -19,9 +19,9 @@ class Chunk:
     """Consecutive tokens of one episode."""
 
     member: int
-    tokens: list[int]
+    tokens: Sequence[int]
     writes: list[int]  # the slot for each token's keys and values
-    context: list[int]  # the slots of the episode's tokens, up to the chunk's last
+    context: Sequence[int]  # the slots of the episode's tokens, up to the chunk's last
     state_before: int
     state_after: int
 

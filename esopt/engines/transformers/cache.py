@@ -6,6 +6,8 @@ share their common prefixes and no member can read another's. A slot lives while
 Recurrent layers cannot be rewound to an earlier token. Their state is kept at chosen slots, as checkpoints.
 """
 
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
@@ -60,7 +62,7 @@ class Trail:
     """One episode's path through the trie."""
 
     member: int
-    slots: list[int]
+    slots: "array[int]"  # each step copies these for every row, which with a list would outlast a GPU's step
     computed: int  # tokens that have been run; after a fall back to a checkpoint, fewer than there are slots
     state: State | None = None
     checkpoints: list[State] = field(default_factory=list)
@@ -101,9 +103,9 @@ class Cache:
     def used_bytes(self) -> int:
         return self.tokens.used_bytes + self.states.used_bytes
 
-    def find(self, member: int, tokens: list[int]) -> Trail:
+    def find(self, member: int, tokens: Sequence[int]) -> Trail:
         """A trail along the longest cached prefix of `tokens`. The caller must `release` it."""
-        slots, slot = [], ~member
+        slots, slot = array("q"), ~member
         for token in tokens:
             if (slot := self._child.get((slot, token), SPARE)) == SPARE:
                 break
@@ -118,7 +120,7 @@ class Cache:
         # The first checkpoint is the one that other episodes are most likely to start from.
         return Trail(member, slots, found[-1].length, found[-1], found[:1] + found[1:][-1:])
 
-    def extend(self, trail: Trail, tokens: list[int]) -> list[int]:
+    def extend(self, trail: Trail, tokens: Sequence[int]) -> list[int]:
         """Move the trail on by `tokens`. Returns the slots to write them to: SPARE for those cached already."""
         writes = [SPARE] * min(len(trail.slots) - trail.computed, len(tokens))
         for token in tokens[len(writes) :]:
@@ -152,4 +154,4 @@ class Cache:
                 del self._users[slot], self._child[self._edge.pop(slot)]
                 self._checkpoints.pop(slot, None)
                 self.tokens.free.append(slot)
-        trail.slots, trail.state, trail.checkpoints = [], None, []
+        trail.slots, trail.state, trail.checkpoints = array("q"), None, []

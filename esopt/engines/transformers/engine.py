@@ -14,7 +14,7 @@ from esopt.engines.transformers.network import Network, obstacle_to_batching
 from esopt.engines.transformers.plain import PlainDecoder
 from esopt.engines.transformers.sampler import Sampler
 from esopt.engines.transformers.scheduler import Limits, Scheduler
-from esopt.memory import cache_budget
+from esopt.memory import cache_budget, reuse_freed_memory
 from esopt.optimizer import Member, Update
 from esopt.weights import Weights
 
@@ -35,6 +35,8 @@ class TransformersEngine:
         spill_dir: Path = Path(),
     ) -> None:
         batch = batch or BatchConfig()
+        if model.device.type == "cpu":
+            reuse_freed_memory()
         self.model = model
         self.chat = chat
         self.rows = batch.rows
@@ -56,7 +58,7 @@ class TransformersEngine:
             self._cache = Cache(model)
 
     def capacity(self, member: Member | None) -> int:
-        return MEMBERS_PER_BATCH if self.network and member and member.table else 1
+        return MEMBERS_PER_BATCH if self.network and (member is None or member.table) else 1
 
     @contextmanager
     def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> Iterator[Decoder]:
@@ -74,7 +76,7 @@ class TransformersEngine:
             if first and first.table is None:  # independent matrices have no factors to apply row by row
                 matrices = [name for name, tensor in self.weights.tensors.items() if tensor.ndim == 2]
                 stack.enter_context(self.weights.perturbed(first, matrices))
-            self.network.population.load([member for member in members if member])
+            self.network.population.load(members)
             self._cache.clear()  # what it holds was computed under other weights
             yield Scheduler(self.network, self._cache, sampler, self._limits)
 

@@ -103,7 +103,8 @@ class GatedDeltaNet(nn.Module):
     def _convolve(self, inputs: Tensor, group: Group) -> Tensor:
         """A causal convolution of [R, Q, channels], each row with its own member's kernels."""
         recent = self.current.batch.cache.states.tensors["recent", self.layer.layer_idx]
-        kernels = self.current.population.small[f"{self.name}.conv1d.weight"][group.members, :, 0]  # [R, channels, K]
+        kernels = self.current.population.small[f"{self.name}.conv1d.weight"][:, :, 0]
+        kernels = kernels if len(kernels) == 1 else kernels[group.members]  # [R or 1, channels, K]
         extended = torch.cat([recent[group.states_before], inputs], dim=1)
         last = group.lengths[:, None] + torch.arange(recent.shape[1], device=inputs.device)
         recent[group.states_after] = extended.take_along_dim(last[..., None], dim=1)

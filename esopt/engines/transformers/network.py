@@ -33,7 +33,7 @@ class Network:
         AttentionInterface.register(ATTENTION, layers.attention)
         self.population = Population(weights)
         # Tokens of one member from which forming its matrices costs less than multiplying twice.
-        self.span_tokens = 1024 if model.device.type == "cuda" else 64
+        self.span_tokens = 1024 if model.device.type == "cuda" else 24
         self._current = layers.Pass(self.population)
         self._names = {id(tensor): stored_name(name) for name, tensor in model.named_parameters()}
         self._config = copy.deepcopy(model.config)

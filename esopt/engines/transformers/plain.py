@@ -68,7 +68,9 @@ class PlainDecoder:
             return torch.tensor([bool(reply) for reply in replies.values()], device=tokens.device)
 
         width = max(len(draft.tokens) for draft in drafts)
-        tokens = torch.tensor([[-1] * (width - len(d.tokens)) + d.tokens for d in drafts], device=self.model.device)
+        tokens = torch.tensor(
+            [[-1] * (width - len(d.tokens)) + list(d.tokens) for d in drafts], device=self.model.device
+        )
         # The checkpoint's own sampling defaults must not act before ours.
         own_defaults, self.model.generation_config = self.model.generation_config, GenerationConfig(pad_token_id=0)
         try:

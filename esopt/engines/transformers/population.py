@@ -17,14 +17,15 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
 
 
 class Population:
-    """The noise of the members that are being served, by tensor name. With none, it is the plain model."""
+    """The noise of the members that are being served, by tensor name."""
 
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
-        self.load([])
+        self.load([None])
 
-    def load(self, members: Sequence[Member]) -> None:
-        self.size = max(len(members), 1)
+    def load(self, served: Sequence[Member | None]) -> None:
+        self.size = len(served)
+        members = [member for member in served if member]
         self.sigma = members[0].sigma if members else 0.0
         self._windows: dict[str, list[Window]] = {}
         self.small: dict[str, Tensor] = {}  # [members, ...] in float32, where sigma is not lost beside a weight of 1

@@ -1,5 +1,6 @@
 """Chooses each reply's next token, and says when the reply is over."""
 
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -18,10 +19,10 @@ class Draft:
     """A request and its reply so far."""
 
     request: Request
-    tokens: list[int] = field(init=False)  # the prompt, then the reply
+    tokens: "array[int]" = field(init=False)  # the prompt, then the reply
 
     def __post_init__(self) -> None:
-        self.tokens = list(self.request.prompt)
+        self.tokens = array("q", self.request.prompt)
 
     @property
     def reply_length(self) -> int:
@@ -81,7 +82,7 @@ class Sampler:
         stopped = at_end_token or any(stop in tail for stop in stops)
         if not stopped and length < draft.request.max_tokens:
             return None
-        tokens = draft.tokens[-length:]
+        tokens = draft.tokens[-length:].tolist()
         text = self.chat.decode(tokens[:-1] if at_end_token else tokens)
         end = min((text.index(stop) for stop in stops if stop in text), default=len(text))
         return Reply(draft.request.episode, tokens, text[:end], cut_off=not stopped)
