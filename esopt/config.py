@@ -171,11 +171,12 @@ def validate(section: Any, prefix: str = "") -> None:
 
 # The preset of `clues` on the default model, sized for five minutes on two cores.
 QUICKSTART: dict[str, Any] = {
-    "es.population": 12,
-    "es.generations": 18,
-    "es.batch": 6,
-    "es.sigma": 8e-3,
-    "es.alpha": 1e-2,
+    "es.population": 16,
+    "es.generations": 26,
+    "es.batch": 2,
+    "es.sigma": 5.5e-3,
+    "es.sigma_end": "${es.sigma}",
+    "es.alpha": 8.5e-3,
     "sampling.max_tokens": 4,
     "sampling.temperature": 0.0,
     "eval.every": 0,

@@ -303,7 +303,7 @@ def test_a_run_directory_of_format_1_still_opens(model_folder):
     config = esopt.configure("run_dir=run", f"model.name={model_folder()}", "model.device=cpu")
     assert (
         esopt.load_engine(esopt.ModelConfig(str(esopt.export(config, "out")), dtype="bfloat16")).fingerprint()[:16]
-        == "54cb05b25f015028"
+        == "f927560a596e3edc"
     )
     assert (len(RunDirectory("run").history), config.es.alpha) == (2, 0.03)
     RunDirectory("run").check_settings(config)  # it may be resumed

@@ -47,12 +47,11 @@ class Task(ABC):
         return Environments([InlineHost()])
 
     def training_problems(self, seed: int, completed: int, count: int) -> list[Problem]:
-        """A generation's problems. A finite set is played in shuffled passes, each problem once a pass."""
+        """A generation's problems: the next seeds of an endless task, or the next of a finite set's shuffled passes."""
         seeds = self.seeds("train")
         if seeds == ENDLESS["train"]:
-            return [
-                Problem("train", seeds[derive_seed(seed, "problem", completed, i) % len(seeds)]) for i in range(count)
-            ]
+            start = (derive_seed(seed, "problems") % (len(seeds) // count) + completed) * count
+            return [Problem("train", seeds[(start + index) % len(seeds)]) for index in range(count)]
         first_pass, skipped = divmod(completed * count, len(seeds))
         order: list[int] = []
         while len(order) < skipped + count:

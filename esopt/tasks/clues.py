@@ -38,7 +38,7 @@ class CluesEnv:
         self.horizon, self.places = horizon, places
 
     def reset(self, seed: int) -> tuple[list[dict[str, str]], dict[str, Any]]:
-        self.random = random.Random(seed)
+        self.seed, self.random = seed, random.Random(seed)
         self.turn = self.followed = 0
         return [*OPENING, {"role": "user", "content": self._next_clue()}], {}
 
@@ -51,7 +51,11 @@ class CluesEnv:
 
     def _next_clue(self) -> str:
         self.place, decoy = self.random.sample(self.places, 2)
-        return self.random.choice(FORMS).format(place=self.place, decoy=decoy)
+        # Forms are dealt from shuffled decks that run on from one seed to the next, so even a small batch has them
+        # all. A lopsided batch would reward guessing by position.
+        deck, card = divmod(self.seed * self.horizon + self.turn, len(FORMS))
+        form = random.Random(f"deck {deck}").sample(FORMS, len(FORMS))[card]
+        return form.format(place=self.place, decoy=decoy)
 
 
 class CluesTask(Task):
