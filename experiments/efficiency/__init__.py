@@ -1,0 +1,1 @@
+"""Time and memory of a generation, beside the reference procedure and plain inference."""

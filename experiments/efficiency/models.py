@@ -1,0 +1,79 @@
+"""The models that are timed: SmolLM2-135M, and random weights at Qwen3.5's published shapes."""
+
+from typing import Any
+
+import torch
+import transformers
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+
+import esopt
+from experiments.efficiency.scripts import sample_text
+
+# Layers, hidden size, MLP size, attention heads, DeltaNet value heads, tied embeddings.
+SHAPES = {
+    "4B": (32, 2560, 9216, 16, 32, True),
+    "27B": (64, 5120, 17408, 24, 48, False),
+    "tiny": (4, 64, 96, 4, 16, True),
+}
+TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>{{ '\n' }}{% endfor %}"
+    "{{ '<|im_start|>assistant\n' }}"
+)
+
+
+def load(name: str, device: str, fixed_lengths: bool) -> tuple[Any, Any]:
+    """A model and its tokenizer. With `fixed_lengths` no token ends a reply, so every contender does the same work."""
+    model: Any
+    tokenizer: Any
+    if name in SHAPES:
+        torch.manual_seed(0)
+        with torch.device(device):
+            dtype = torch.bfloat16 if device == "cuda" else torch.float32
+            model = transformers.AutoModelForCausalLM.from_config(shape(name), dtype=dtype)
+        tokenizer = _stand_in_tokenizer()
+    else:
+        model = transformers.AutoModelForCausalLM.from_pretrained(esopt.ModelConfig().name, dtype=torch.float32)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(esopt.ModelConfig().name)
+    if fixed_lengths:
+        model.generation_config.eos_token_id = tokenizer.eos_token = None
+    return model.eval().requires_grad_(False), tokenizer
+
+
+def shape(name: str) -> Any:
+    layers, hidden, mlp, heads, value_heads, tied = SHAPES[name]
+    tiny = name == "tiny"
+    settings: dict[str, Any] = {
+        "vocab_size": 1024 if tiny else 248_320,
+        "num_hidden_layers": layers,
+        "hidden_size": hidden,
+        "intermediate_size": mlp,
+        "num_attention_heads": heads,
+        "num_key_value_heads": 4,
+        "head_dim": 256,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": value_heads,
+        "linear_key_head_dim": 4 if tiny else 128,
+        "linear_value_head_dim": 4 if tiny else 128,
+        "tie_word_embeddings": tied,
+        "max_position_embeddings": 262_144,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25},
+    }
+    return transformers.Qwen3_5TextConfig(**settings)
+
+
+def _stand_in_tokenizer() -> Any:
+    """Needs no download. Like Qwen's it gives a token to each digit, and to each word that the scripts use."""
+    pieces = Regex(r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+")
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Split(pieces, "isolated"), pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
+    )
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=1024,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        special_tokens=["<|im_start|>", "<|im_end|>"],
+        show_progress=False,
+    )
+    backend.train_from_iterator(sample_text(), trainer)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=TEMPLATE)

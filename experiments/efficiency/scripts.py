@@ -1,0 +1,93 @@
+"""Environments that follow a script whatever the model replies, so that every contender gets the same prompts.
+
+The reward is a hash of the replies: members differ, so every generation pays for an update.
+"""
+
+import random
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+from zlib import crc32
+
+import esopt
+from esopt.tasks.sudoku_puzzles import blanks, solve
+
+Messages = list[dict[str, str]]
+Script = Callable[[int], Iterator[tuple[Messages, int]]]  # from a seed: each turn's prompt and reply length
+
+WORDS = ("sum", "of", "the", "two", "roots", "is", "equal", "to", "so", "we", "find", "that", "each", "term", "has")
+
+
+def sudoku(seed: int, static_first: bool = False) -> Iterator[tuple[Messages, int]]:
+    """A faultless game on one of the paper's puzzles with 15 blanks."""
+    env = _SUDOKU[static_first].factory(esopt.Problem("train", seed % 32))()
+    prompt, _ = env.reset(seed=seed)
+    solution, cells = solve(env.puzzle), blanks(env.puzzle)
+    assert solution
+    for row, column in random.Random(seed).sample(cells, len(cells)):
+        yield prompt, 8
+        prompt = env.step(f"set {row + 1} {column + 1} {solution[row][column]}")[0]
+
+
+_SUDOKU = {flag: esopt.make_task(esopt.SudokuConfig(horizon=15, static_first=flag)) for flag in (False, True)}
+
+
+def fresh_prompts(seed: int, prompt_words: int, reply: int, turns: int = 1) -> Iterator[tuple[Messages, int]]:
+    generator = random.Random(seed)
+    for _ in range(turns):
+        yield [{"role": "user", "content": _words(generator, prompt_words)}], reply
+
+
+def math_like(seed: int, longest: int = 4096) -> Iterator[tuple[Messages, int]]:
+    """Four turns with history. Reply lengths are log-normal, with a median of a tenth of the longest."""
+    generator = random.Random(seed)
+    messages = [{"role": "user", "content": _words(generator, 200)}]
+    for _ in range(4):
+        length = min(int(generator.lognormvariate(0, 1) * longest / 10) + 1, longest)
+        yield messages, length
+        messages = [
+            *messages,
+            {"role": "assistant", "content": _words(generator, length)},
+            {"role": "user", "content": _words(generator, 50)},
+        ]
+
+
+def sample_text() -> Iterator[str]:
+    yield f"user assistant {' '.join(WORDS)} " + "\n".join(WORDS) + "\nuser\nassistant"
+    yield from (prompt[0]["content"] for prompt, _ in sudoku(0))
+
+
+def _words(generator: random.Random, count: int) -> str:
+    return " ".join(generator.choices(WORDS, k=count))
+
+
+class ScriptedEnv:
+    def __init__(self, script: Script) -> None:
+        self.script = script
+
+    def reset(self, seed: int) -> tuple[Messages, dict[str, Any]]:
+        self.turns = self.script(seed)
+        prompt, length = next(self.turns)
+        return prompt, {"max_tokens": length}
+
+    def step(self, reply: str) -> tuple[Messages, float, bool, bool, dict[str, Any]]:
+        prompt, length = next(self.turns, ([], 1))
+        return prompt, crc32(reply.encode()) / 2**32, not prompt, False, {"max_tokens": length}
+
+
+class ScriptedTask(esopt.Task):
+    """Training problem n is the script's nth. Evaluation, which is not timed, is one short turn."""
+
+    def __init__(self, script: Script, problems: int) -> None:
+        super().__init__(esopt.CluesConfig(name="scripted"))
+        self.script, self.problems = script, problems
+
+    def seeds(self, split: str) -> range:
+        return range(self.problems)
+
+    def data(self, split: str) -> list[str]:
+        return [f"{split} {seed}" for seed in self.seeds(split)]
+
+    def factory(self, problem: esopt.Problem) -> Callable[[], ScriptedEnv]:
+        warm_up = partial(fresh_prompts, prompt_words=8, reply=2)
+        return partial(ScriptedEnv, self.script if problem.split == "train" else warm_up)

@@ -1,0 +1,1 @@
+"""The quickstart on several seeds, timed as a user would run it."""

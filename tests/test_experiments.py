@@ -1,0 +1,58 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+import esopt
+from experiments.efficiency import contenders, models, scripts
+from experiments.results import ROOT, read_rows
+
+
+def experiment(name, *arguments):
+    subprocess.run(
+        [sys.executable, "-m", f"experiments.{name}", "scale=smoke", f"out={Path.cwd()}", *arguments],
+        cwd=ROOT,
+        check=True,
+    )
+    return read_rows(Path("smoke.csv"))
+
+
+def test_contenders_do_the_same_work():
+    rows = {(row["workload"], row["contender"]): row for row in experiment("efficiency")}
+    for workload in ("sudoku", "math"):
+        work = {(row["prompt_tokens"], row["generated_tokens"]) for (name, _), row in rows.items() if name == workload}
+        assert len(work) == 1
+    shared, reference, inference = (rows["sudoku", name] for name in ("shared", "reference", "inference"))
+    assert int(shared["generated_tokens"]) == 3 * 15 * 8
+    assert 650 < int(shared["prompt_tokens"]) / (3 * 15) < 750
+    assert shared["computed_tokens"] == inference["computed_tokens"]
+    assert int(shared["computed_tokens"]) < 0.6 * int(reference["computed_tokens"])
+
+
+def test_the_quickstart_experiment_names_its_origin():
+    [row] = experiment("quickstart", "seeds=4")
+    assert (row["seed"], row["episodes"]) == ("4", "2") and row["hardware"] and row["commit"]
+
+
+@pytest.mark.parametrize(("name", "count"), [("4B", 4_205_751_296), ("27B", 26_895_998_464)])
+def test_the_shapes_are_the_published_ones(name, count):
+    with torch.device("meta"):
+        assert transformers.AutoModelForCausalLM.from_config(models.shape(name)).num_parameters() == count
+
+
+def test_the_reference_replies_as_the_engine_does_on_the_same_weights():
+    model, tokenizer = models.load("tiny", "cpu", fixed_lengths=True)
+    prompts = [next(scripts.fresh_prompts(seed, 5 + 9 * seed, 1))[0] for seed in range(3)]
+    replies = [
+        esopt.complete(
+            contenders.make(name, model, tokenizer, esopt.BatchConfig()),
+            [None] * 3,
+            prompts,
+            esopt.SamplingConfig(6, 0),
+        )
+        for name in ("reference", "shared")
+    ]
+    assert replies[0] == replies[1]
