@@ -1,6 +1,7 @@
 """Tells the person running what looks wrong, once, and stops a run whose failures persist."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -10,7 +11,7 @@ from esopt.errors import EsoptError
 
 log = logging.getLogger(__name__)
 
-BAD_GENERATIONS = 3  # in a row, before a run stops
+PERSISTENT = 3  # generations in a row; one small batch proves little
 
 
 def same_replies(first: Sequence[Episode], second: Sequence[Episode]) -> float:
@@ -43,7 +44,7 @@ class Diagnostics:
         self.config = config
         self.base_reward: float | None = None
         self._said: set[str] = set()
-        self._bad_generations = self._tied_generations = 0
+        self._streaks: Counter[str] = Counter()
 
     def check_episodes(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
@@ -64,32 +65,36 @@ class Diagnostics:
         episodes = [episode for row in table for episode in row]
         self.check_episodes(episodes)
         cause = breakdown(episodes, 1 - len(kept[0]) / len(table[0]))
-        self._bad_generations = self._bad_generations + 1 if cause else 0
-        if self._bad_generations >= min(BAD_GENERATIONS, self.config.es.generations):
-            raise EsoptError(f"Stopping: in {self._bad_generations} generations in a row, {cause}")
+        if self._persists("broken", bool(cause)):
+            raise EsoptError(f"Stopping: in {self._streaks['broken']} generations in a row, {cause}")
         if not cause and sigma > 0:
             self._check_sigma(kept, sigma)
 
     def _check_sigma(self, table: list[list[Episode]], sigma: float) -> None:
         rewards = [fmean(episode.reward for episode in row) for row in table]
-        tied = len(set(rewards)) == 1
-        self._tied_generations = self._tied_generations + 1 if tied else 0
         base, at = self.base_reward, f"at sigma {sigma:.3g}"
-        if all(same_replies(table[0], row) == 1 for row in table[1:]):
-            if not all(episode.success for episode in table[0]):  # a solved task needs no advice
-                self._say(
-                    "alike",
-                    f"Members are all alike {at}: they gave the same replies. Raise es.sigma; see `esopt probe`.",
-                )
-        elif base is not None and max(rewards) < base and has_collapsed(table, base, kept_share=0.25):
+        solved = all(episode.success for row in table for episode in row)  # then there is no advice to give
+        alike = not solved and all(same_replies(table[0], row) == 1 for row in table[1:])
+        tied = not solved and not alike and len(set(rewards)) == 1
+        collapsed = base is not None and not alike and max(rewards) < base and has_collapsed(table, base, 0.25)
+        if self._persists("alike", alike):
+            self._say(
+                "alike", f"Members are all alike {at}: they gave the same replies. Raise es.sigma; see `esopt probe`."
+            )
+        if self._persists("collapsed", collapsed):
             scores = f"they score {fmean(rewards):.3g} where the base model scores {base:.3g}"
             self._say("collapsed", f"Members have collapsed {at}: {scores}. Lower es.sigma; see `esopt probe`.")
-        elif self._tied_generations >= min(2, self.config.es.generations):
+        if self._persists("tied", tied and not collapsed):
             self._say(
                 "tied",
                 f"Every member scored {rewards[0]:.3g} {at}, so nothing was learnt. If members have collapsed, lower "
                 "es.sigma (see `esopt probe`). If the task is too hard or too easy, change it or give partial rewards.",
             )
+
+    def _persists(self, symptom: str, present: bool) -> bool:
+        """Call once a generation."""
+        self._streaks[symptom] = self._streaks[symptom] + 1 if present else 0
+        return self._streaks[symptom] >= min(PERSISTENT, self.config.es.generations)
 
     def _say(self, topic: str, message: str) -> None:
         if topic not in self._said:
