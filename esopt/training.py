@@ -124,10 +124,8 @@ class Trainer:
     def run_to_end(self) -> None:
         es, done = self.config.es, len(self.history)
         last = es.generations
-        episodes = (last - done) * es.population * es.batch + len(self.board.missing(last, last)) * len(
-            self.board.problems
-        )
-        with episode_bar(self.rollout, episodes) as bar:
+        to_evaluate = len(self.board.missing(last, last)) * len(self.board.problems)
+        with episode_bar(self.rollout, (last - done) * es.population * es.batch + to_evaluate) as bar:
             self._evaluate_due()
             self.policy.advance(done)
             self.diagnostics.base_reward = self.board.scores[0].reward

@@ -203,6 +203,18 @@ def test_a_long_prompt_cached_for_one_member_never_serves_another(load, architec
     assert a.tokens != b.tokens == fresh.tokens
 
 
+@pytest.mark.parametrize("architecture", ["llama", "qwen3_5"])
+def test_identical_prompts_among_others_do_not_disturb_them(load, seen, architecture):
+    engine, members = load(architecture), population(1)
+    prompts = [[1, 2, 3, 4, 5, 6], [1, 2, 3, 4, 5, 6], [7, 8], [1, 2, 3, 4, 5, 6], [9, 9, 9]]
+    with engine.decoder(members, GREEDY) as decoder:
+        for episode, prompt in enumerate(prompts * 2):
+            decoder.submit(Request(episode, 0, prompt, 4, 0, lasting=len(prompt)))
+        while decoder.busy:
+            decoder.step()
+    assert worst_error(engine, members, seen) < 3e-4
+
+
 def test_finished_rows_make_room_for_waiting_ones(load):
     with load(rows=2).decoder([None], GREEDY) as decoder:
         for episode, length in enumerate([30, 2, 2, 2, 2]):

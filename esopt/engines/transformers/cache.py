@@ -144,8 +144,9 @@ class Cache:
     def checkpoint(self, trail: Trail) -> None:
         """Keep the trail's current state for any episode with the same prefix."""
         if trail.state is not None:
-            trail.state = self._checkpoints.setdefault(trail.slots[trail.computed - 1], trail.state)
-            trail.checkpoints = trail.checkpoints[:1] + trail.checkpoints[1:][-1:] + [trail.state]
+            # If another episode got here first, the trail still holds its own state: a pass may be about to write it.
+            kept = self._checkpoints.setdefault(trail.slots[trail.computed - 1], trail.state)
+            trail.checkpoints = trail.checkpoints[:1] + trail.checkpoints[1:][-1:] + [kept]
 
     def release(self, trail: Trail) -> None:
         for slot in trail.slots:
