@@ -52,7 +52,10 @@ class Network:
         self._current.batch, self._current.owners = batch, batch.owners
         hidden = self.population.lookup(self._names[id(self._embedding)], batch.tokens, batch.owners)
         hidden = (hidden.T.contiguous().T if hidden.is_cpu else hidden)[None]  # the layout that `linear` keeps
-        rotation = self._rotary(hidden, batch.positions[None])
+        positions = batch.positions[None]
+        if self._config.model_type == "qwen3_5_text":  # it has positions in time, height and width; for text, equal
+            positions = positions.expand(3, 1, -1)
+        rotation = self._rotary(hidden, positions)
         for layer in self._layers:
             hidden = layer(hidden, position_embeddings=rotation)
         self._current.owners = batch.last_owners
