@@ -29,8 +29,9 @@ class Summary:
 
     def __str__(self) -> str:
         failed = f" {self.failed_episodes} episodes failed; train.csv has the reasons." if self.failed_episodes else ""
+        generations = f"{self.after.generation} generation{'s' * (self.after.generation != 1)}"
         return (
-            f"Trained {self.after.generation} generations in {timedelta(seconds=round(self.seconds))}.{failed}\n"
+            f"Trained {generations} in {timedelta(seconds=round(self.seconds))}.{failed}\n"
             f"  before  {self.before}\n"
             f"  after   {self.after}\n"
             f"  run     {self.run_dir} (see learning_curve.png)"
