@@ -91,7 +91,7 @@ class Worker:
 
 def _code_fingerprint(location: str, imported: set[str]) -> str:
     """Of the named module and what it imported, installed libraries aside. Comments and layout do not count."""
-    libraries = (sysconfig.get_path("stdlib"), Path(__file__).parents[1])
+    libraries = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
     named = Path(location).stem if location.endswith(".py") else location
     digest = sha256()
     for name in sorted(imported):
