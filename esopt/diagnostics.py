@@ -45,6 +45,7 @@ class Diagnostics:
         self.base_reward: float | None = None
         self._said: set[str] = set()
         self._streaks: Counter[str] = Counter()
+        self._members_have_differed = False
 
     def check_episodes(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
@@ -73,11 +74,13 @@ class Diagnostics:
     def _check_sigma(self, table: list[list[Episode]], sigma: float) -> None:
         rewards = [fmean(episode.reward for episode in row) for row in table]
         base, at = self.base_reward, f"at sigma {sigma:.3g}"
-        solved = all(episode.success for row in table for episode in row)  # then there is no advice to give
-        alike = not solved and all(same_replies(table[0], row) == 1 for row in table[1:])
+        solved = all(episode.success for row in table for episode in row)
+        alike = all(same_replies(table[0], row) == 1 for row in table[1:])
+        self._members_have_differed |= not alike
         tied = not solved and not alike and len(set(rewards)) == 1
         collapsed = base is not None and not alike and max(rewards) < base and has_collapsed(table, base, 0.25)
-        if self._persists("alike", alike):
+        # Members that once differed and now all succeed in the same way have learnt the task.
+        if self._persists("alike", alike) and not (solved and self._members_have_differed):
             self._say(
                 "alike", f"Members are all alike {at}: they gave the same replies. Raise es.sigma; see `esopt probe`."
             )

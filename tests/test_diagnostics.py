@@ -22,7 +22,8 @@ SOLVED, TIED, COLLAPSED = generation((1, 1), (1, 1)), generation((1, 0.5), (2, 0
     ("generations", "warning"),
     [
         ([ALIKE, ALIKE, HEALTHY, ALIKE, COLLAPSED, TIED], None),
-        ([SOLVED] * 5, None),
+        ([HEALTHY, *[SOLVED] * 5], None),
+        ([ALIKE, SOLVED, SOLVED], "all alike"),  # easy problems do not hide a sigma that is too small
         ([ALIKE] * 5, "all alike"),
         ([HEALTHY, *[TIED] * 3], "nothing was learnt"),
         ([COLLAPSED] * 3, "have collapsed at"),
