@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from esopt.config import Config
-from esopt.episode import FAILURES, Ending, Episode
+from esopt.episode import FAILURES, Ending, Episode, member_rewards
 from esopt.errors import EsoptError
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ class Diagnostics:
             self._check_sigma(kept, sigma)
 
     def _check_sigma(self, table: list[list[Episode]], sigma: float) -> None:
-        rewards = [fmean(episode.reward for episode in row) for row in table]
+        rewards = member_rewards(table)
         base, at = self.base_reward, f"at sigma {sigma:.3g}"
         solved = all(episode.success for row in table for episode in row)
         alike = all(same_replies(table[0], row) == 1 for row in table[1:])

@@ -3,6 +3,7 @@
 from array import array
 from dataclasses import dataclass, field
 from enum import StrEnum
+from statistics import fmean
 from typing import Any
 
 from esopt.chat import Message
@@ -47,6 +48,11 @@ class Episode:
     @property
     def generated_tokens(self) -> int:
         return sum(len(turn.tokens) for turn in self.turns)
+
+
+def member_rewards(table: list[list[Episode]]) -> list[float]:
+    """Each member's mean over its problems."""
+    return [fmean(episode.reward for episode in row) for row in table]
 
 
 def without_lost_problems(table: list[list[Episode]]) -> list[list[Episode]]:

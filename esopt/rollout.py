@@ -38,7 +38,7 @@ class Rollout:
         self.skill = ""
         self.on_episode: Callable[[Episode], object] = lambda episode: None
         self.computed_tokens = 0
-        self._context = min(sampling.max_context or engine.context, engine.context)
+        self._context = _context(engine, sampling)
         self._max_turns = min(filter(None, (sampling.max_turns, task.max_turns)), default=None)
 
     def play(
@@ -167,7 +167,7 @@ def complete(
     tokens = engine.chat.encode([engine.chat.render(prompt, sampling.thinking) for prompt in prompts])
     if len(tokens) != len(members):
         raise EsoptError(f"complete() needs one prompt for each of the {len(members)} members; got {len(tokens)}.")
-    context = min(sampling.max_context or engine.context, engine.context)
+    context = _context(engine, sampling)
     if (longest := max(map(len, tokens), default=0)) >= context:
         raise EsoptError(f"A prompt of {longest:,} tokens leaves no room in a context of {context:,}.")
     replies: list[Reply] = []
@@ -179,6 +179,10 @@ def complete(
             while decoder.busy:
                 replies += decoder.step()
     return sorted(replies, key=lambda reply: reply.episode)
+
+
+def _context(engine: Engine, sampling: SamplingConfig) -> int:
+    return min(sampling.max_context or engine.context, engine.context)
 
 
 def _groups(engine: Engine, members: Sequence[Member | None]) -> list[slice]:

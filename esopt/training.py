@@ -10,7 +10,7 @@ from esopt.config import Config, validate
 from esopt.diagnostics import Diagnostics
 from esopt.engines import Engine
 from esopt.environments.protocol import import_named
-from esopt.episode import Episode, without_lost_problems
+from esopt.episode import Episode, member_rewards, without_lost_problems
 from esopt.errors import EsoptError
 from esopt.evaluation import Scoreboard, score
 from esopt.history import Origin, Record
@@ -97,7 +97,7 @@ class Trainer:
             played = self.rollout.play(members, problems, seed, config.es.common_sampling)
 
             kept = without_lost_problems(played)
-            rewards = [fmean(episode.reward for episode in row) for row in kept] if kept[0] else None
+            rewards = member_rewards(kept) if kept[0] else None
             self.diagnostics.check_generation(played, kept, members[0].sigma)
 
             skill = self._call_hook(Generation(number, members, kept, rewards, self.policy.skill, self.engine))

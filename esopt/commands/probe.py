@@ -7,7 +7,7 @@ from statistics import fmean, pstdev
 
 from esopt.config import Config
 from esopt.diagnostics import Diagnostics, breakdown, has_collapsed, same_replies
-from esopt.episode import Ending, without_lost_problems
+from esopt.episode import Ending, member_rewards, without_lost_problems
 from esopt.errors import EsoptError
 from esopt.evaluation import as_config, playing
 from esopt.optimizer import ES
@@ -66,7 +66,7 @@ def probe(config: Config | str | Path, sigmas: Sequence[float] = SIGMAS, generat
             kept_base, *table = without_lost_problems([base, *played])
             if cause := breakdown([e for row in (base, *played) for e in row], 1 - len(kept_base) / len(base)):
                 raise EsoptError(f"Stopping: at sigma {sigma:g}, {cause}")
-            rewards = [fmean(episode.reward for episode in row) for row in table]
+            rewards = member_rewards(table)
             changed = 1 - fmean(same_replies(kept_base, row) for row in table)
             if has_collapsed(table, fmean(episode.reward for episode in kept_base), kept_share=0.7):
                 verdict = "too large: members do much worse than the model"

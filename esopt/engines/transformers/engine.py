@@ -71,7 +71,7 @@ class TransformersEngine:
             if self.network is None:
                 if first:
                     stack.enter_context(self.weights.perturbed(first, list(self.weights.tensors)))
-                yield PlainDecoder(self.model, sampler, self._limits)
+                yield PlainDecoder(self.model, sampler, self._limits, self.context)
                 return
             if first and first.table is None:  # independent matrices have no factors to apply row by row
                 matrices = [name for name, tensor in self.weights.tensors.items() if tensor.ndim == 2]

@@ -12,13 +12,13 @@ from esopt.engines.transformers.scheduler import Limits
 
 
 class PlainDecoder:
-    def __init__(self, model: Any, sampler: Sampler, limits: Limits) -> None:
+    def __init__(self, model: Any, sampler: Sampler, limits: Limits, context: int) -> None:
         self.model, self.sampler, self.limits = model, sampler, limits
         self.computed_tokens = 0
         self._waiting: list[Request] = []
         config = model.config.get_text_config()
         self._token_bytes = 2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize  # an estimate
-        self._context = getattr(config, "max_position_embeddings", 2**20)
+        self._context = context
 
     @property
     def busy(self) -> bool:
