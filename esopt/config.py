@@ -41,6 +41,7 @@ class BatchConfig:
 
     rows: int = _number(256, 1)  # replies decoded together
     cache_gb: float | None = _positive(None)  # None: fit the memory there is
+    kernels: bool = True  # on CUDA: Triton kernels and CUDA graphs, in place of plain PyTorch
 
 
 @dataclass
