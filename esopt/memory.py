@@ -4,6 +4,8 @@ import ctypes
 import logging
 import platform
 import tempfile
+import weakref
+from mmap import PAGESIZE
 from pathlib import Path
 
 import numpy as np
@@ -51,13 +53,23 @@ def reuse_freed_memory() -> None:
         mallopt(trim_threshold, 2**27)
 
 
-def host_zeros(size: int, spill_dir: Path) -> Tensor:
+def host_zeros(size: int, spill_dir: Path, pinned: bool = False) -> Tensor:
     """`size` zero bytes in host memory or, if they would crowd it, mapped from a nameless file in `spill_dir`."""
     if size <= 0.8 * host_memory()[1]:
-        return torch.zeros(size, dtype=torch.uint8)
+        return _pinned_zeros(size) if pinned else torch.zeros(size, dtype=torch.uint8)
     needed = f"{size / 1e9:.1f} GB of master weights"
     if size > psutil.disk_usage(str(spill_dir)).free:
         raise EsoptError(f"{needed} fit neither in host memory nor on the disk of {spill_dir}.")
     log.warning(f"{needed} do not fit in host memory. They are mapped from {spill_dir}, which is slower.")
     with tempfile.TemporaryFile(dir=spill_dir) as file:
         return torch.from_numpy(np.memmap(file, dtype=np.uint8, mode="w+", shape=size))
+
+
+def _pinned_zeros(size: int) -> Tensor:
+    """A GPU copies pinned memory several times faster. Torch's own would round the size up to a power of two."""
+    memory, runtime = np.empty(size + 2 * PAGESIZE, np.uint8), torch.cuda.cudart()
+    start = -memory.ctypes.data % PAGESIZE  # whole pages get pinned, and must hold nothing else
+    zeros = torch.from_numpy(memory)[start : start + size].zero_()
+    torch.cuda.check_error(runtime.cudaHostRegister(zeros.data_ptr(), size, 0))
+    weakref.finalize(memory, runtime.cudaHostUnregister, zeros.data_ptr()).atexit = False
+    return zeros

@@ -40,10 +40,10 @@ def _random_int16(keys: Sequence[int], start: int, count: int, device: torch.dev
 
 
 @cache
-def _quantiles(device: torch.device) -> Tensor:
+def _quantiles(device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
     """Rounded to bfloat16, so that a model of either dtype is evaluated on the very noise that updates it."""
     inverse_cdf = NormalDist().inv_cdf
-    return torch.tensor([inverse_cdf((rank + 0.5) / 2**16) for rank in range(2**16)]).bfloat16().float().to(device)
+    return torch.tensor([inverse_cdf((rank + 0.5) / 2**16) for rank in range(2**16)]).bfloat16().to(device, dtype)
 
 
 def gaussians(seeds: Sequence[int], name: str, start: int, count: int, device: torch.device) -> Tensor:
@@ -58,7 +58,7 @@ def _signs(seeds: Sequence[int], label: str, count: int, device: torch.device) -
 
 def _stretches(count: int, device: torch.device, unit: int = 1) -> Iterator[slice]:
     """Cuts `count` items of `unit` numbers each, so that temporaries fit a CPU's cache or are slight on a GPU."""
-    step = max((2**19 if device.type == "cpu" else 2**23) // unit, 1)
+    step = max((2**19 if device.type == "cpu" else 2**22) // unit, 1)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
@@ -74,8 +74,8 @@ class Window(NamedTuple):
 class Noise:
     """Makes noise on one device, and owns the buffer that holds the current table."""
 
-    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
-        self.device = device
+    def __init__(self, device: torch.device, dtype: torch.dtype, kernels: bool = False) -> None:
+        self.device, self.kernels = device, kernels
         self._table: Table | None = None
         self._buffer = torch.empty(0, device=device, dtype=dtype)
 
@@ -113,6 +113,12 @@ class Noise:
                     total = (weighted_rows[rows] @ window.column_signs).mul_(window.gaussian[rows]).flatten()
                     start = (window.rows.start + rows.start) * columns
                     yield slice(start, start + len(total)), total
+        elif self.kernels:
+            from esopt.noise_kernel import weighted_gaussians
+
+            keys = torch.tensor([derive_seed(member.seed, name) for member in members], device=self.device)
+            for part in _stretches(shape.numel(), self.device):
+                yield part, weighted_gaussians(keys, weights, _quantiles(self.device, torch.bfloat16), part)
         else:
             for part in _stretches(shape.numel(), self.device):
                 total = torch.zeros(part.stop - part.start, device=self.device)

@@ -20,13 +20,14 @@ class Weights:
     itself, and what the rounding left over stays in host memory.
     """
 
-    def __init__(self, tensors: dict[str, Tensor], spill_dir: Path) -> None:
+    def __init__(self, tensors: dict[str, Tensor], spill_dir: Path, kernels: bool = False) -> None:
         self.tensors = {name: tensor.detach() for name, tensor in tensors.items()}
         first = next(iter(self.tensors.values()))
-        self.noise = Noise(first.device, first.dtype)
+        self.noise = Noise(first.device, first.dtype, kernels)
         self._spill_dir = spill_dir
         self._residuals: dict[str, Tensor] | None = None
-        self._backup: dict[str, Tensor] | None = None
+        self._backup: dict[str, Tensor] = {}
+        self._backup_is_current = False
 
     def fingerprint(self) -> str:
         digest = sha256()
@@ -43,7 +44,7 @@ class Weights:
         if self._residuals is None:
             rounded = {name: tensor for name, tensor in self.tensors.items() if tensor.dtype == torch.bfloat16}
             self._residuals = self._host_zeros_like(rounded)
-        self._backup = None
+        self._backup_is_current = False
         for name, tensor in self.tensors.items():
             for part, step in self.noise.weighted_sum(update.members, scores, name, tensor.shape):
                 step *= update.alpha / len(scores)
@@ -55,11 +56,14 @@ class Weights:
     @contextmanager
     def perturbed(self, member: Member, names: Sequence[str]) -> Iterator[None]:
         """Inside, the named tensors are the member's. They come back from a copy: subtracting would round."""
-        if self._backup is None or list(self._backup) != list(names):
+        if list(self._backup) != list(names):
             self._backup = self._host_zeros_like({name: self.tensors[name] for name in names})
-            for name, copy in self._backup.items():
-                copy.copy_(self.tensors[name])
+            self._backup_is_current = False
         backup = self._backup
+        if not self._backup_is_current:
+            for name, copy in backup.items():
+                copy.copy_(self.tensors[name])
+            self._backup_is_current = True
         try:
             for name in names:
                 tensor = self.tensors[name]
@@ -72,7 +76,8 @@ class Weights:
 
     def _host_zeros_like(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         sizes = [-(-tensor.nbytes // 8) * 8 for tensor in tensors.values()]  # aligned for any dtype
-        blocks = host_zeros(sum(sizes), self._spill_dir).split(sizes) if tensors else ()
+        pinned = self.noise.kernels and self.noise.device.type == "cuda"
+        blocks = host_zeros(sum(sizes), self._spill_dir, pinned).split(sizes) if tensors else ()
         return {
             name: block[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
             for (name, tensor), block in zip(tensors.items(), blocks, strict=True)

@@ -6,11 +6,11 @@ import platform
 import subprocess
 import sys
 from collections.abc import Sequence
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
 ROOT = Path(__file__).parents[1]
 
@@ -30,10 +30,12 @@ def provenance(device: str) -> dict[str, str]:
     commit, edits = (
         subprocess.run(c, cwd=ROOT, capture_output=True, text=True).stdout.strip() for c in (describe, changed)
     )
+    packages = ("torch", "transformers", *(("triton", "fla-core") if device == "cuda" else ()))
     return {
         "hardware": torch.cuda.get_device_name() if device == "cuda" else f"{_processor()}, {os.cpu_count()} cores",
-        "software": f"torch {torch.__version__}, transformers {transformers.__version__}",
-        "commit": (commit or "unknown") + ("+edits" if edits else ""),
+        "software": ", ".join(f"{name} {found.version}" for name in packages for found in distributions(name=name)),
+        # A copy of the files without their history can be told which commit it is.
+        "commit": (commit or os.environ.get("ESOPT_COMMIT", "unknown")) + ("+edits" if edits else ""),
     }
 
 

@@ -2,6 +2,7 @@ import functools
 import json
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ import torch
 import esopt
 
 torch.set_num_threads(1)  # at these sizes threads only get in each other's way
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # kernels then run on numpy, slowly
 
 
 @pytest.fixture(scope="session")
@@ -85,9 +88,20 @@ def history():
 @pytest.fixture
 def real_data():
     if "ESOPT_TEST_DATA" not in os.environ:
-        reason = "set ESOPT_TEST_DATA to a folder that holds the authors' sudoku/train.jsonl"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        missing("set ESOPT_TEST_DATA to a folder that holds the authors' sudoku/train.jsonl")
     return Path(os.environ["ESOPT_TEST_DATA"])
+
+
+@pytest.fixture
+def kernel_device():
+    """Where Triton kernels run: compiled on a GPU if there is one, and otherwise interpreted."""
+    if not find_spec("triton"):
+        missing("needs Triton: pip install triton")
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def pytest_runtest_setup(item):

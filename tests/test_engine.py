@@ -14,6 +14,7 @@ from esopt.engines import Request
 from esopt.engines.transformers.sampler import Sampler
 from esopt.optimizer import Table
 
+DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 GREEDY = SamplingConfig(temperature=0, max_tokens=5)
 
 
@@ -25,15 +26,15 @@ def population(size, noise="shared", sigma=0.05):
 @pytest.fixture
 def seen(monkeypatch):
     """(member, tokens, logits) for every token that gets sampled."""
-    record, extend = [], Sampler.extend
+    record, choose = [], Sampler.choose
 
     def recording(self, drafts, logits):
         record.extend(
             (d.request.member, list(d.tokens), row.float().cpu()) for d, row in zip(drafts, logits, strict=True)
         )
-        return extend(self, drafts, logits)
+        return choose(self, drafts, logits)
 
-    monkeypatch.setattr(Sampler, "extend", recording)
+    monkeypatch.setattr(Sampler, "choose", recording)
     return record
 
 
@@ -74,26 +75,62 @@ def worst_error(engine, members, seen):
     return max((models[m](torch.tensor([tokens])).logits[0, -1] - logits).abs().max() for m, tokens, logits in seen)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@DEVICES
 @pytest.mark.parametrize("span_tokens", [1, 40, 10**9], ids=["formed", "both", "flipped"])
 @pytest.mark.parametrize("architecture", tiny.BATCHED)
 def test_each_member_of_a_mixed_batch_matches_its_own_model(load, seen, architecture, span_tokens, device):
     engine, members = load(architecture, device=device), population(3)
     engine.network.span_tokens = span_tokens
     computed, sent = converse(engine, members)
-    assert worst_error(engine, members, seen) < (3e-4 if device == "cpu" else 3e-2)  # fla-core's kernels use TF32
+    assert worst_error(engine, members, seen) < 3e-4
     assert computed < 0.7 * sent
     assert worst_error(engine, members[::-1], seen[:9]) > 0.5  # the comparison tells members apart
 
 
 @pytest.mark.parametrize("architecture", ["qwen2", "qwen3_5"])
-def test_the_memory_layout_used_on_gpus_gives_the_same_logits(load, seen, architecture, monkeypatch):
-    engine, members = load(architecture), population(3)
-    engine.network.span_tokens = 40
+@pytest.mark.parametrize("kernels", [False, True], ids=["plain", "kernels"])
+def test_the_paths_of_a_gpu_give_the_same_logits(load, seen, architecture, kernels, kernel_device, monkeypatch):
+    monkeypatch.setattr("esopt.engines.transformers.engine.runs_kernels", lambda device: True)
+    engine = load(architecture, device=kernel_device, kernels=kernels)
+    members = [replace(member, table=Table(7, 4096)) for member in population(2)]
+    engine.network.span_tokens, engine._limits.run_ahead = 62, True
     with monkeypatch.context() as patch:
-        patch.setattr(torch.Tensor, "is_cpu", False)
-        converse(engine, members)
-    assert worst_error(engine, members, seen) < 3e-4
+        patch.setattr(torch.Tensor, "is_cpu", False)  # which chooses the memory layout
+        converse(engine, members, episodes=1, turns=1 if kernels else 3)
+    assert worst_error(engine, members, seen) < (3e-4 if kernels or kernel_device == "cpu" else 3e-2)  # fla-core: TF32
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("noise", ["shared", "independent"])
+@pytest.mark.parametrize("architecture", ["qwen2", "qwen3_5"])
+def test_graphs_change_no_bit_from_one_generation_to_the_next(load, seen, architecture, noise, monkeypatch):
+    def logits():
+        seen.clear()
+        engine = load(architecture, "bfloat16", "cuda")
+        es = ES(ESConfig(population=3, generations=3, sigma=0.05, alpha=0.05, noise=noise), engine.parameter_count)
+        for _ in range(3):
+            converse(engine, es.ask()[: engine.capacity(es.ask()[0])], episodes=4)
+            engine.apply(es.tell([0.0, 1.0, 3.0]))
+        return torch.stack([row for _, _, row in seen]), len(engine.network._graphs._recordings)
+
+    with_graphs, recorded = logits()
+    monkeypatch.setattr("esopt.engines.transformers.graphs.STEPS_BEFORE_RECORDING", 10**9)
+    without, none = logits()
+    assert recorded > none == 0
+    assert torch.equal(with_graphs, without)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3_5"])
+def test_running_ahead_changes_no_reply(load, architecture):
+    def replies(run_ahead):
+        engine = load(architecture, rows=5)
+        engine._limits.run_ahead, engine._end_tokens = run_ahead, set(range(0, 256, 13))
+        prompts = [[{"role": "user", "content": "Hi" * (index % 4)}] for index in range(12)]
+        return esopt.complete(engine, population(12), prompts, SamplingConfig(9, presence_penalty=1.5))
+
+    ahead = replies(True)
+    assert {reply.cut_off for reply in ahead} == {False, True}
+    assert ahead == replies(False)
 
 
 @pytest.mark.parametrize("architecture", tiny.BATCHED)
@@ -128,15 +165,16 @@ def test_other_architectures_run_one_by_one_with_the_same_noise_and_say_so(load,
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3_5"])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 def test_tight_limits_change_nothing_and_leak_nothing(load, seen, architecture, seed):
     generator = random.Random(seed)
     engine = load(architecture, rows=generator.randint(1, 5), cache_gb=generator.choice([1e-6, 6e-5, 1.5e-4]))
     engine._limits.prefill_tokens = generator.choice([7, 33, 1024])
+    engine._limits.run_ahead, engine._end_tokens = seed % 2 == 1, set(range(0, 256, 4))
     members = population(2)
     converse(engine, members, seed, episodes=4)
     assert worst_error(engine, members, seen) < 3e-4
-    pools = (engine._cache.tokens, engine._cache.states)
+    pools = (engine.network.cache.tokens, engine.network.cache.states)
     assert [pool.size - len(pool.free) for pool in pools] == [1, 1]
 
 
@@ -146,30 +184,49 @@ def test_the_cache_keeps_to_its_budget(load, architecture):
     for engine in (roomy, tight):
         converse(engine, population(4), episodes=12)
     roomy_peak, tight_peak = (
-        sum(p.size * p.slot_bytes for p in (e._cache.tokens, e._cache.states)) for e in (roomy, tight)
+        sum(p.size * p.slot_bytes for p in (e.network.cache.tokens, e.network.cache.states)) for e in (roomy, tight)
     )
     assert tight_peak < 1.25e5 < roomy_peak / 2
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3_5"])
-def test_running_out_of_memory_shrinks_the_batch(load, seen, architecture, monkeypatch, caplog):
+@pytest.mark.parametrize("run_ahead", [False, True])
+def test_running_out_of_memory_shrinks_the_batch(load, seen, architecture, run_ahead, monkeypatch, caplog):
     engine, members = load(architecture), population(3)
+    engine._limits.run_ahead = run_ahead
     logits = engine.network.logits
 
-    def cramped(chunks, cache):
+    def cramped(chunks, chosen):
         if len(chunks) > 2 and len(seen) > 10:
             raise torch.OutOfMemoryError
-        return logits(chunks, cache)
+        return logits(chunks, chosen)
 
     monkeypatch.setattr(engine.network, "logits", cramped)
     converse(engine, members)
     assert "Out of memory" in caplog.text
-    assert worst_error(engine, members, seen) < 3e-4
+    assert worst_error(engine, members, seen) < 1e-3  # one of these prompts magnifies rounding tenfold
 
 
+@pytest.mark.gpu
+def test_a_gpu_that_really_runs_out_of_memory_finishes_the_work(load, caplog):
+    engine, members = load("qwen3_5", "bfloat16", "cuda", rows=1024), population(64)
+    prompts = [[{"role": "user", "content": f"{index} " * 1000}] for index in range(64)]
+    esopt.complete(engine, members[:2], [[{"role": "user", "content": "Hi"}]] * 2, GREEDY)  # cuBLAS's workspaces
+    torch.cuda.empty_cache()
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**24) / total)
+    try:
+        replies = esopt.complete(engine, members, prompts, GREEDY)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert "Out of memory" in caplog.text
+    assert [reply.episode for reply in replies] == list(range(64))
+
+
+@DEVICES
 @pytest.mark.parametrize("architecture", ["llama", "qwen3_5"])
-def test_bfloat16_stays_close_to_float32(load, seen, architecture):
-    engine, members = load(architecture, "bfloat16"), population(3)
+def test_bfloat16_stays_close_to_float32(load, seen, architecture, device):
+    engine, members = load(architecture, "bfloat16", device), population(3)
     converse(engine, members)
     models = [model_of(engine, member) for member in members]
     errors = [
@@ -183,10 +240,11 @@ def test_bfloat16_stays_close_to_float32(load, seen, architecture):
     assert own < 0.06 < another / 5
 
 
+@DEVICES
 @pytest.mark.parametrize("noise", ["shared", "independent"])
 @pytest.mark.parametrize("architecture", ["qwen3_5", "gpt2"])
-def test_evaluating_32_members_leaves_bfloat16_weights_bit_identical(load, architecture, noise):
-    engine = load(architecture, "bfloat16")
+def test_evaluating_32_members_leaves_bfloat16_weights_bit_identical(load, architecture, noise, device):
+    engine = load(architecture, "bfloat16", device)
     before = engine.fingerprint()
     replies = esopt.complete(engine, population(32, noise), [[{"role": "user", "content": "Hi"}]] * 32, GREEDY)
     assert len({tuple(reply.tokens) for reply in replies}) > 8

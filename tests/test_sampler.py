@@ -6,7 +6,7 @@ import transformers
 from esopt import SamplingConfig
 from esopt.chat import Chat
 from esopt.engines import Request
-from esopt.engines.transformers.sampler import Draft, Sampler
+from esopt.engines.transformers.sampler import Draft, Sampler, _highest
 
 CHAT = Chat(tiny.tokenizer())
 END = 257
@@ -14,8 +14,7 @@ END = 257
 
 def draw(config, logits, prompt, seeds):
     drafts = [Draft(Request(0, 0, prompt, 9, seed)) for seed in seeds]
-    Sampler(config, CHAT, {END}).extend(drafts, logits.expand(len(drafts), -1))
-    return [draft.tokens[-1] for draft in drafts]
+    return Sampler(config, CHAT, {END}).choose(drafts, logits.expand(len(drafts), -1)).tolist()
 
 
 @pytest.mark.parametrize(
@@ -76,5 +75,11 @@ def test_how_replies_end(script, stop, text, length, cut_off):
     sampler = Sampler(SamplingConfig(temperature=0, stop=stop), CHAT, {END})
     prompt, tokens = CHAT.encode(["a", script])
     draft = Draft(Request(0, 0, prompt, 12, 0))
-    reply = next(filter(None, (sampler.extend([draft], torch.eye(258)[[token]])[0] for token in tokens)))
+    reply = next(filter(None, (sampler.extend(draft, token) for token in tokens)))
     assert (reply.text, reply.tokens, reply.cut_off) == (text, tokens[:length], cut_off)
+
+
+def test_the_search_by_blocks_finds_the_top_k():
+    logits = torch.randn(9, 128 * 100, generator=torch.Generator().manual_seed(0))
+    logits[0, 300:310] += 9  # many in one block
+    assert all(map(torch.equal, _highest(logits, 20), logits.topk(20)))

@@ -48,8 +48,10 @@ def wait_for(condition):
 
 
 @KINDS
-def test_it_learns(train, noise):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_it_learns(train, noise, device):
     summary = train(
+        f"model.device={device}",
         f"es.noise={noise}",
         "es.population=24",
         "es.generations=30",
@@ -162,6 +164,20 @@ def test_a_killed_run_resumes_to_the_same_history_and_weights(train, arguments, 
     assert history() == history("unbroken")
     assert table("run/eval.csv") == table("unbroken/eval.csv")
     assert same(exported("run", "a"), exported("unbroken", "b"))
+
+
+@KINDS
+@pytest.mark.gpu
+def test_a_run_on_a_gpu_resumes_to_the_bit_and_replays_on_a_cpu(train, history, model_folder, noise):
+    settings = [f"model.name={model_folder('qwen3_5')}", "model.dtype=bfloat16", f"es.noise={noise}"]
+    settings += ["es.sigma_end=0.05", "sampling.max_tokens=24"]
+    train(*settings, "model.device=cuda", "es.generations=4", "run_dir=unbroken")
+    train(*settings, "model.device=cuda", "es.generations=2")
+    train(*settings, "model.device=cuda", "es.generations=4")
+    assert [line["rewards"] for line in history()] == [line["rewards"] for line in history("unbroken")]
+    on_gpu = exported("run", "a")
+    train(*settings, "model.device=cpu", "es.generations=4")
+    assert same(on_gpu, exported("run", "b")) and not same(on_gpu, exported("run", "c", 0))
 
 
 def test_lost_files_are_repaired_from_the_history(train):

@@ -1,7 +1,6 @@
 """python -m experiments.efficiency [scale=desk|smoke|paper] [workloads=a,b] [contenders=a,b] [out=DIR]"""
 
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -37,15 +36,14 @@ def main() -> None:
         raise SystemExit(f"scale=paper needs a CUDA device. {path} lists its cells.")
     failures = 0
     for name, contender in chosen:
-        # A fresh process, so that one cell's memory is not counted in the next.
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            try:
-                row = pool.submit(measure, scale, name, contender).result()
-                rows[name, contender] = {"status": "measured"} | row
-                print(f"{name}, {contender}: {row['seconds']} s, {row['peak_memory_bytes'] / 1e9:.2f} GB")
-            except Exception as error:
-                failures += 1
-                print(f"{name}, {contender} failed: {error!r}")
+        try:
+            row = measure(scale, name, contender)
+            rows[name, contender] = {"status": "measured"} | row
+            step = f", {row['step_ms']} ms a step" if "step_ms" in row else ""
+            print(f"{name}, {contender}: {row['seconds']} s{step}, {row['peak_memory_bytes'] / 1e9:.2f} GB")
+        except Exception:
+            failures += 1
+            print(f"{name}, {contender} failed:\n{traceback.format_exc()}")
         save()
     raise SystemExit(int(failures > 0))
 

@@ -3,14 +3,13 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 import esopt
 from esopt.engines import Decoder, Engine, Reply, Request
-
-CONTENDERS = ("reference", "shared", "independent", "inference")
 
 
 class Reference(esopt.TransformersEngine):
@@ -99,6 +98,7 @@ class Timed:
         self.chat, self.parameter_count = engine.chat, engine.parameter_count
         self.context, self.rows = engine.context, engine.rows
         self.noise_seconds = [0.0]  # by generation
+        self._created, self.seconds_to_first_update = _now(), 0.0
 
     def capacity(self, member: esopt.Member | None) -> int:
         return self.engine.capacity(member)
@@ -119,6 +119,7 @@ class Timed:
         with self._timing(counts=True):
             self.engine.apply(update)
         self.noise_seconds.append(0.0)
+        self.seconds_to_first_update = self.seconds_to_first_update or _now() - self._created
 
     @contextmanager
     def _timing(self, counts: bool) -> Iterator[None]:
@@ -135,4 +136,4 @@ def _now() -> float:
 
 def make(contender: str, model: Any, tokenizer: Any, batch: esopt.BatchConfig) -> Timed:
     kind = {"reference": Reference, "inference": Inference}.get(contender, esopt.TransformersEngine)
-    return Timed(kind(model, esopt.Chat(tokenizer), batch))
+    return Timed(kind(model, esopt.Chat(tokenizer), replace(batch, kernels=contender != "plain")))

@@ -1,48 +1,78 @@
 """One cell of the table: a contender on a workload."""
 
+import gc
+import os
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
+
+import torch
 
 import esopt
 from experiments.efficiency import contenders, models
 from experiments.efficiency.scripts import ScriptedTask
-from experiments.efficiency.workloads import SCALES
+from experiments.efficiency.workloads import SCALES, Workload
 from experiments.results import provenance, read_rows
 
-FROM_TRAIN_CSV = ("prompt_tokens", "generated_tokens", "computed_tokens", "flops", "peak_memory_bytes")
+COUNTS = ("prompt_tokens", "generated_tokens", "computed_tokens", "flops")
 
 
 def measure(scale: str, name: str, contender: str) -> dict[str, Any]:
-    """One generation of the real training loop, as its own train.csv records it."""
+    """No cell's memory may count in the next. On a CPU that takes a fresh process."""
     workload, device = SCALES[scale][name], "cuda" if scale == "paper" else "cpu"
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch._C._cuda_clearCublasWorkspaces()
+        torch.cuda.empty_cache()
+    if device == "cuda" and not workload.cold:
+        return _measure(workload, contender, device)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_measure, workload, contender, device).result()
+
+
+def _measure(workload: Workload, contender: str, device: str) -> dict[str, Any]:
+    """The last generation of the real training loop, as its own train.csv records it."""
     config, task = esopt.configure(), None
-    if workload.script:
-        task = ScriptedTask(workload.script, workload.problems)
+    scripts = [script for script in (workload.warm_up, workload.shorter, workload.script) if script]
+    if scripts:
+        task = ScriptedTask(scripts, workload.problems)
         es = esopt.ESConfig(workload.members, batch=workload.problems)
         config = esopt.Config(task=task.config, es=es, sampling=esopt.SamplingConfig(max_tokens=4096))
     members = config.es.population
     config.es.population = workload.timed_members.get(contender, members)
-    config.es.generations, config.es.sigma_end = 1 + workload.warm_up, config.es.sigma
+    config.es.generations, config.es.sigma_end = len(scripts) or 1, config.es.sigma
     config.es.noise = "independent" if contender == "independent" else "shared"
     config.eval, config.model.name = esopt.EvalConfig(episodes=1), workload.model
-    model, tokenizer = models.load(workload.model, device, fixed_lengths=task is not None)
-    engine = contenders.make(contender, model, tokenizer, esopt.BatchConfig(workload.rows))
-    with tempfile.TemporaryDirectory() as config.run_dir:
-        esopt.train(config, engine=engine, task=task)
+    with tempfile.TemporaryDirectory() as folder:
+        config.run_dir = f"{folder}/run"
+        if workload.cold:
+            os.environ["TRITON_CACHE_DIR"] = f"{folder}/kernels"
+        model, tokenizer = models.load(workload.model, device, fixed_lengths=task is not None)
+        engine = contenders.make(contender, model, tokenizer, esopt.BatchConfig(workload.rows))
+        esopt.train(config, task.next_script if task else None, engine, task)
         generations = read_rows(Path(config.run_dir, "train.csv"))
+
     last, to_all = generations[-1], members / config.es.population
-    return {
+    seconds, noise = [float(row["seconds"]) for row in generations], engine.noise_seconds[: len(generations)]
+    row = {
         "model": workload.model,
         "dtype": str(model.dtype).removeprefix("torch."),
         "members": members,
         "problems": config.es.batch,
         "timed_members": config.es.population,
-        "seconds": round(float(last["seconds"]) * to_all, 2),
-        "noise_seconds": round(engine.noise_seconds[len(generations) - 1] * to_all, 2),
-        "first_generation_extra_seconds": round(float(generations[0]["seconds"]) - float(last["seconds"]), 2),
-        **{key: round(int(last[key]) * (1 if "memory" in key else to_all)) for key in FROM_TRAIN_CSV},
+        "seconds": round(seconds[-1] * to_all, 2),
+        "noise_seconds": round(noise[-1] * to_all, 2),
+        **{key: round(int(last[key]) * to_all) for key in COUNTS},
+        "peak_memory_bytes": int(last["peak_memory_bytes"]),
         "weight_bytes": sum(tensor.nbytes for tensor in model.parameters()),
         "seed": config.seed,
         **provenance(device),
     }
+    if workload.shorter:
+        steps = (int(last["generated_tokens"]) - int(generations[-2]["generated_tokens"])) / int(last["episodes"])
+        row["step_ms"] = round((seconds[-1] - noise[-1] - seconds[-2] + noise[-2]) * to_all / steps * 1000, 2)
+    if workload.cold:
+        row["start_seconds"] = round(engine.seconds_to_first_update - seconds[-1], 2)
+    return row

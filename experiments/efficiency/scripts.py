@@ -5,7 +5,7 @@ The reward is a hash of the replies: members differ, so every generation pays fo
 
 import random
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from zlib import crc32
 
@@ -18,18 +18,25 @@ Script = Callable[[int], Iterator[tuple[Messages, int]]]  # from a seed: each tu
 WORDS = ("sum", "of", "the", "two", "roots", "is", "equal", "to", "so", "we", "find", "that", "each", "term", "has")
 
 
-def sudoku(seed: int, static_first: bool = False) -> Iterator[tuple[Messages, int]]:
-    """A faultless game on one of the paper's puzzles with 15 blanks."""
-    env = _SUDOKU[static_first].factory(esopt.Problem("train", seed % 32))()
+def sudoku(
+    seed: int, static_first: bool = False, end_early: bool = False, slips: float = 0, turns: int = 15
+) -> Iterator[tuple[Messages, int]]:
+    """A game on one of the paper's puzzles with 15 blanks. `slips` is the share of moves with a wrong digit."""
+    env = _sudoku_task(static_first, end_early).factory(esopt.Problem("train", seed % 32))()
     prompt, _ = env.reset(seed=seed)
-    solution, cells = solve(env.puzzle), blanks(env.puzzle)
+    solution, cells, generator = solve(env.puzzle), blanks(env.puzzle), random.Random(seed)
     assert solution
-    for row, column in random.Random(seed).sample(cells, len(cells)):
+    for row, column in generator.sample(cells, len(cells))[:turns]:
         yield prompt, 8
-        prompt = env.step(f"set {row + 1} {column + 1} {solution[row][column]}")[0]
+        digit = solution[row][column] % 9 + 1 if generator.random() < slips else solution[row][column]
+        prompt, _, over, _, _ = env.step(f"set {row + 1} {column + 1} {digit}")
+        if over:
+            return
 
 
-_SUDOKU = {flag: esopt.make_task(esopt.SudokuConfig(horizon=15, static_first=flag)) for flag in (False, True)}
+@cache
+def _sudoku_task(static_first: bool, end_early: bool) -> esopt.Task:
+    return esopt.make_task(esopt.SudokuConfig(horizon=15, static_first=static_first, end_early=end_early))
 
 
 def fresh_prompts(seed: int, prompt_words: int, reply: int, turns: int = 1) -> Iterator[tuple[Messages, int]]:
@@ -76,11 +83,15 @@ class ScriptedEnv:
 
 
 class ScriptedTask(esopt.Task):
-    """Training problem n is the script's nth. Evaluation, which is not timed, is one short turn."""
+    """A script for each generation. Evaluation, which is not timed, is one short turn."""
 
-    def __init__(self, script: Script, problems: int) -> None:
+    def __init__(self, scripts: list[Script], problems: int) -> None:
         super().__init__(esopt.CluesConfig(name="scripted"))
-        self.script, self.problems = script, problems
+        self.scripts, self.problems, self._completed = scripts, problems, 0
+
+    def next_script(self, generation: esopt.Generation) -> None:
+        """The training hook."""
+        self._completed = generation.number
 
     def seeds(self, split: str) -> range:
         return range(self.problems)
@@ -89,5 +100,5 @@ class ScriptedTask(esopt.Task):
         return [f"{split} {seed}" for seed in self.seeds(split)]
 
     def factory(self, problem: esopt.Problem) -> Callable[[], ScriptedEnv]:
-        warm_up = partial(fresh_prompts, prompt_words=8, reply=2)
-        return partial(ScriptedEnv, self.script if problem.split == "train" else warm_up)
+        brief = partial(fresh_prompts, prompt_words=8, reply=2)
+        return partial(ScriptedEnv, self.scripts[self._completed] if problem.split == "train" else brief)

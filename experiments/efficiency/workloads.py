@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
-from experiments.efficiency.contenders import CONTENDERS
 from experiments.efficiency.scripts import Script, fresh_prompts, math_like, sudoku
+
+USUAL = ("reference", "shared", "independent", "inference")
 
 
 @dataclass(frozen=True)
@@ -13,11 +15,13 @@ class Workload:
     members: int
     problems: int
     script: Script | None  # None: a generation of the quickstart itself
-    contenders: tuple[str, ...] = CONTENDERS
+    contenders: tuple[str, ...] = USUAL
     rows: int = 256
-    # A contender that runs members one by one may be timed on this many, and its seconds scaled to all.
+    # A contender may be timed on this many members, and its seconds and tokens scaled to all.
     timed_members: dict[str, int] = field(default_factory=dict)
-    warm_up: bool = False  # time the second generation; the first, which compiles kernels, is reported beside it
+    warm_up: Script | None = None  # a generation before the timed one, for compiling and allocating
+    shorter: Script | None = None  # the script with shorter replies: the difference in time is decode steps
+    cold: bool = False  # starts with no compiled kernels on disk
 
 
 def _short(reply: int, turns: int = 1, prompt_words: int = 16) -> Script:
@@ -33,16 +37,28 @@ def _scaling(base: Workload, turns: int, reply: int) -> dict[str, Workload]:
     }
 
 
-def _on_gpu(members: int, problems: int, script: Script, timed: int = 2, model: str = "4B") -> Workload:
-    return Workload(
-        model, members, problems, script, timed_members=dict.fromkeys(("reference", "independent"), timed), warm_up=True
-    )
+def _sudoku(members: int, problems: int, contenders: tuple[str, ...], model: str = "4B", **game: Any) -> Workload:
+    script, timed = partial(sudoku, **game), {"reference": 2, "independent": 4, "plain": 4}
+    return Workload(model, members, problems, script, contenders, 256, timed, warm_up=partial(script, turns=1))
+
+
+def _decode(members: int, problems: int) -> Workload:
+    """The 64 steps by which the scripts differ have contexts of 96 to 160 tokens."""
+    short, long = (_short(reply, prompt_words=74) for reply in (8, 72))
+    timed = {"reference": 2, "independent": 2}
+    return Workload("4B", members, problems, long, (*USUAL, "plain"), 256, timed, warm_up=long, shorter=short)
+
+
+def _math(longest: int, contenders: tuple[str, ...]) -> Workload:
+    script, timed = partial(math_like, longest=longest), {"reference": 2, "independent": 2}
+    return Workload("4B", 16, 16, script, contenders, 256, timed, warm_up=partial(math_like, longest=4))
 
 
 SCALES: dict[str, dict[str, Workload]] = {
     "smoke": {
         "sudoku": Workload("tiny", 3, 1, partial(sudoku, static_first=True), timed_members={"reference": 2}),
-        "math": Workload("tiny", 2, 2, partial(math_like, longest=16), ("reference", "shared"), warm_up=True),
+        "math": Workload("tiny", 2, 2, partial(math_like, longest=16), ("reference", "shared"), warm_up=_short(2)),
+        "decode": Workload("tiny", 2, 2, _short(12), ("shared",), shorter=_short(2)),
     },
     "desk": {
         "decode_16x2": Workload("SmolLM2-135M", 16, 2, _short(32)),
@@ -50,17 +66,16 @@ SCALES: dict[str, dict[str, Workload]] = {
         **_scaling(Workload("SmolLM2-135M", 16, 2, None, ("shared",), rows=32), turns=1, reply=4),
     },
     "paper": {
-        "sudoku": _on_gpu(32, 32, sudoku, timed=4),
-        "sudoku_static_first": _on_gpu(32, 32, partial(sudoku, static_first=True), timed=4),
-        # A decode step is the difference between the two reply lengths, over 64. The context averages 128 tokens.
-        **{
-            f"decode_{members}x{problems}_{reply}": _on_gpu(members, problems, _short(reply, prompt_words=80))
-            for members, problems in ((16, 16), (16, 4), (10, 1))
-            for reply in (8, 72)
-        },
-        "math": replace(_on_gpu(16, 16, math_like), warm_up=False, contenders=("shared", "inference")),
-        "math_part": replace(_on_gpu(16, 16, partial(math_like, longest=512)), warm_up=False),
-        "27B": replace(_on_gpu(8, 8, sudoku, model="27B"), contenders=("shared", "inference"), warm_up=False),
-        **_scaling(Workload("4B", 32, 8, None, ("shared",), warm_up=True), turns=4, reply=8),
+        "sudoku": _sudoku(32, 32, (*USUAL, "plain")),
+        "sudoku_static_first": _sudoku(32, 32, USUAL, static_first=True),
+        # With 86% of moves right, a tenth of the games are won, as by the paper's base model.
+        "sudoku_slips": _sudoku(4, 32, ("shared",), slips=0.14),
+        "sudoku_slips_end_early": _sudoku(4, 32, ("shared",), slips=0.14, end_early=True),
+        **{f"decode_{g}x{b}": _decode(g, b) for g, b in ((16, 16), (16, 4), (10, 1))},
+        "math": _math(4096, ("shared",)),
+        "math_part": _math(256, USUAL),
+        "27B": _sudoku(8, 4, ("shared", "inference"), model="27B"),
+        "cold_start": Workload("4B", 16, 4, _short(8), ("shared",), warm_up=_short(8), cold=True),
+        **_scaling(Workload("4B", 64, 4, None, ("shared",), warm_up=_short(8)), turns=2, reply=8),
     },
 }

@@ -1,27 +1,29 @@
 """The layout of one forward pass: the tokens of many episodes and members, packed end to end."""
 
+from array import array
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from esopt.engines.transformers.cache import Cache
-from esopt.engines.transformers.sampler import padded
+from esopt.engines.transformers.transfer import padded, upload
 
 GROUP_TOKENS = 2**17  # most cached tokens that one attention call gathers
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     """Consecutive tokens of one episode."""
 
     member: int
-    tokens: Sequence[int]
+    tokens: Sequence[int]  # ~i stands for the ith token that the pass before chose
     writes: list[int]  # the slot for each token's keys and values
-    context: Sequence[int]  # the slots of the episode's tokens, up to the chunk's last
+    context: "array[int]"  # the slots of the episode's tokens, up to the chunk's last
     state_before: int
     state_after: int
 
@@ -31,21 +33,79 @@ class Owners:
     """Which member each of N tokens belongs to."""
 
     members: Tensor  # [N]
-    one_hot: Tensor  # [N, members]
+    population: int
+    dtype: torch.dtype
     mixed: int  # the first `mixed` tokens belong to members with only a few each
     spans: list[tuple[int, slice]]  # the rest, in order: (member, its tokens)
+
+    @cached_property
+    def one_hot(self) -> Tensor:
+        return torch.eye(self.population, device=self.members.device, dtype=self.dtype)[self.members]
+
+
+class Batch:
+    """R chunks with N tokens in all. A member with at least `span_tokens` gets a span of its own."""
+
+    def __init__(self, chunks: Sequence[Chunk], span_tokens: float, population: int, like: Tensor) -> None:
+        counts: Counter[int] = Counter()
+        for chunk in chunks:
+            counts[chunk.member] += len(chunk.tokens)
+        order = sorted(range(len(chunks)), key=lambda i: (counts[chunks[i].member] >= span_tokens, chunks[i].member))
+        self._chunks = [chunks[index] for index in order]
+        columns = [(len(c.tokens), len(c.context), c.member, c.state_before, c.state_after) for c in self._chunks]
+        lengths, context_lengths, members, states_before, states_after = np.array(columns).T
+        ends, context_ends = lengths.cumsum(), context_lengths.cumsum()
+        self._starts: list[int] = (ends - lengths).tolist()
+        self.longest = int(lengths.max())
+
+        given_order = np.argsort(order)
+        table = [ends - lengths, lengths, context_ends - context_lengths, context_lengths, members]
+        parts = [
+            np.array([token for chunk in self._chunks for token in chunk.tokens]),
+            np.array([slot for chunk in self._chunks for slot in chunk.writes]),
+            np.arange(ends[-1]) + np.repeat(context_lengths - ends, lengths),
+            np.repeat(members, lengths),
+            ends[given_order] - 1,
+            members[given_order],
+            np.stack([*table, states_before, states_after], axis=1).flatten(),
+        ]
+        self.numbers = upload(np.concatenate(parts), like.device)  # one copy, which all the rest are views of
+        views = self.numbers.split([len(part) for part in parts])
+        self.tokens, self.writes, self.positions, token_members, self.last_tokens, last_members, rows = views
+        # A row for each chunk: start, length, start in `contexts`, length there, member, state before, state after.
+        self.table = rows.view(len(chunks), -1)
+
+        long = sorted(member for member, count in counts.items() if count >= span_tokens)
+        edges = list(accumulate((counts[m] for m in long), initial=len(self.tokens) - sum(counts[m] for m in long)))
+        # Matrix kernels are faster on multiples of 8 rows, so a span may run over into the next, which overwrites it.
+        spans = [(m, slice(start, start + -(-counts[m] // 8) * 8)) for m, start in zip(long, edges, strict=False)]
+        self.owners = Owners(token_members, population, like.dtype, edges[0], spans)
+        self.last_owners = Owners(last_members, population, like.dtype, len(chunks), [])
+
+    @cached_property
+    def contexts(self) -> Tensor:
+        """For the kernels: every chunk's context, end to end."""
+        joined = bytearray().join(chunk.context for chunk in self._chunks)
+        return upload(np.frombuffer(joined, np.int32), self.numbers.device)
+
+    @cached_property
+    def groups(self) -> list["Group"]:
+        """For plain PyTorch, which needs rectangles."""
+        return [
+            Group([self._chunks[i] for i in group], [self._starts[i] for i in group], self.table[group])
+            for group in _similar(self._chunks)
+        ]
 
 
 class Group:
     """Chunks of similar lengths, padded to a rectangle for the layers that mix tokens. R chunks, Q tokens each."""
 
-    def __init__(self, chunks: Sequence[Chunk], starts: Sequence[int], device: torch.device) -> None:
+    def __init__(self, chunks: Sequence[Chunk], starts: Sequence[int], table: Tensor) -> None:
+        device = table.device
         ranges = [range(start, start + len(chunk.tokens)) for chunk, start in zip(chunks, starts, strict=True)]
         self.tokens = padded(ranges, device)  # [R, Q], indices into the packed tokens
         self.context = padded([chunk.context for chunk in chunks], device)  # [R, L]
-        columns = [(len(c.tokens), len(c.context), c.member, c.state_before, c.state_after) for c in chunks]
-        table = torch.tensor(list(zip(*columns, strict=True)), device=device)
-        self.lengths, context_lengths, self.members, self.states_before, self.states_after = table  # each [R]
+        _, self.lengths, _, context_lengths, self.members, self.states_before, self.states_after = table.T  # each [R]
         offsets = torch.arange(self.tokens.shape[1], device=device)
         self.is_real = offsets < self.lengths[:, None]  # [R, Q]
         self._real = self.is_real.flatten().nonzero()[:, 0]
@@ -56,41 +116,6 @@ class Group:
     def unpad(self, values: Tensor, into: Tensor) -> None:
         """Write `values` [R, Q, ...] to this group's places among the packed tokens `into` [N, ...]."""
         into.index_copy_(0, self._destinations, values.flatten(0, 1).index_select(0, self._real))
-
-
-class Batch:
-    """`span_tokens`: a member with at least this many tokens gets a span of its own."""
-
-    def __init__(self, chunks: Sequence[Chunk], cache: Cache, population: int, span_tokens: int, like: Tensor) -> None:
-        device = like.device
-        self.cache = cache
-        counts: Counter[int] = Counter()
-        for chunk in chunks:
-            counts[chunk.member] += len(chunk.tokens)
-        order = sorted(range(len(chunks)), key=lambda i: (counts[chunks[i].member] >= span_tokens, chunks[i].member))
-        ordered = [chunks[index] for index in order]
-        starts = [0, *accumulate(len(chunk.tokens) for chunk in ordered)]
-
-        def packed(rows: list[Sequence[int]]) -> Tensor:
-            return torch.tensor([value for row in rows for value in row], device=device)
-
-        self.tokens = packed([chunk.tokens for chunk in ordered])
-        self.writes = packed([chunk.writes for chunk in ordered])
-        self.positions = packed([range(len(c.context) - len(c.tokens), len(c.context)) for c in ordered])
-        ends = dict(zip(order, starts[1:], strict=True))
-        self.last_tokens = torch.tensor([ends[index] - 1 for index in range(len(chunks))], device=device)
-
-        members = packed([[chunk.member] * len(chunk.tokens) for chunk in ordered])
-        one_hot = torch.eye(population, device=device, dtype=like.dtype)[members]
-        long = sorted(member for member, count in counts.items() if count >= span_tokens)
-        edges = list(accumulate((counts[m] for m in long), initial=len(members) - sum(counts[m] for m in long)))
-        # Matrix kernels are faster on multiples of 8 rows, so a span may run over into the next, which overwrites it.
-        spans = [(m, slice(start, start + -(-counts[m] // 8) * 8)) for m, start in zip(long, edges, strict=False)]
-        self.owners = Owners(members, one_hot, edges[0], spans)
-        self.last_owners = Owners(members[self.last_tokens], one_hot[self.last_tokens], len(chunks), [])
-        self.groups = [
-            Group([ordered[i] for i in group], [starts[i] for i in group], device) for group in _similar(ordered)
-        ]
 
 
 def _similar(chunks: Sequence[Chunk]) -> list[list[int]]:

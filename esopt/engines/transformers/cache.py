@@ -37,12 +37,14 @@ class Pool:
         self.size += 1
         return self.size - 1
 
-    def allocate(self) -> None:
-        """Make room for the slots taken so far."""
-        for key, old in self.tensors.items():
-            if len(old) < self.size:
-                self.tensors[key] = old.new_empty((self.size + self.size // 4, *old.shape[1:]))
-                self.tensors[key][: len(old)] = old
+    def allocate(self) -> bool:
+        """Make room for the slots taken so far. Returns whether that moved the tensors."""
+        short = [key for key, tensor in self.tensors.items() if len(tensor) < self.size]
+        for key in short:
+            old = self.tensors[key]
+            self.tensors[key] = old.new_empty((self.size + self.size // 4, *old.shape[1:]))
+            self.tensors[key][: len(old)] = old
+        return bool(short)
 
 
 class State:
@@ -81,7 +83,7 @@ class Cache:
         for index, layer in enumerate(self._model.model.layers):
             if mixer := getattr(layer, "linear_attn", None):
                 recent = (1, mixer.conv_kernel_size - 1, mixer.conv_dim)
-                recurrent = (1, mixer.num_v_heads, mixer.head_k_dim, mixer.head_v_dim)
+                recurrent = (1, mixer.num_v_heads, mixer.head_v_dim, mixer.head_k_dim)
                 states["recent", index] = torch.zeros(recent, device=device, dtype=dtype)
                 states["recurrent", index] = torch.zeros(recurrent, device=device)
             else:
@@ -105,7 +107,7 @@ class Cache:
 
     def find(self, member: int, tokens: Sequence[int]) -> Trail:
         """A trail along the longest cached prefix of `tokens`. The caller must `release` it."""
-        slots, slot = array("q"), ~member
+        slots, slot = array("i"), ~member
         for token in tokens:
             if (slot := self._child.get((slot, token), SPARE)) == SPARE:
                 break
@@ -141,6 +143,14 @@ class Cache:
             trail.state.length = trail.computed
         return writes
 
+    def settle(self, trail: Trail, token: int) -> None:
+        """The trail's last slot was filed under a stand-in, while the device still held its `token`."""
+        slot = trail.slots[-1]
+        parent, _ = edge = self._edge.pop(slot)
+        del self._child[edge]
+        if self._child.setdefault((parent, token), slot) == slot:  # else it is a duplicate, and stays the trail's own
+            self._edge[slot] = parent, token
+
     def checkpoint(self, trail: Trail) -> None:
         """Keep the trail's current state for any episode with the same prefix."""
         if trail.state is not None:
@@ -152,7 +162,9 @@ class Cache:
         for slot in trail.slots:
             self._users[slot] -= 1
             if not self._users[slot]:
-                del self._users[slot], self._child[self._edge.pop(slot)]
+                del self._users[slot]
+                if edge := self._edge.pop(slot, None):
+                    del self._child[edge]
                 self._checkpoints.pop(slot, None)
                 self.tokens.free.append(slot)
-        trail.slots, trail.state, trail.checkpoints = array("q"), None, []
+        trail.slots, trail.state, trail.checkpoints = array("i"), None, []

@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from esopt.chat import Chat
 from esopt.config import BatchConfig, SamplingConfig
 from esopt.engines import Decoder
-from esopt.engines.transformers.cache import Cache
 from esopt.engines.transformers.network import Network, obstacle_to_batching
 from esopt.engines.transformers.plain import PlainDecoder
 from esopt.engines.transformers.sampler import Sampler
@@ -21,6 +23,12 @@ from esopt.weights import Weights
 log = logging.getLogger(__name__)
 
 MEMBERS_PER_BATCH = 64  # larger populations go in groups, so that device memory does not grow with them
+
+
+def runs_kernels(device: torch.device) -> bool:
+    """They are written for NVIDIA's Ampere and later. Triton comes with torch, except on Windows."""
+    nvidia = device.type == "cuda" and torch.version.cuda is not None
+    return nvidia and torch.cuda.get_device_capability(device) >= (8, 0) and find_spec("triton") is not None
 
 
 class TransformersEngine:
@@ -40,22 +48,23 @@ class TransformersEngine:
         self.model = model
         self.chat = chat
         self.rows = batch.rows
-        self.weights = Weights({stored_name(name): tensor for name, tensor in model.named_parameters()}, spill_dir)
+        tensors = {stored_name(name): tensor for name, tensor in model.named_parameters()}
+        self.weights = Weights(tensors, spill_dir, batch.kernels and runs_kernels(model.device))
         self.parameter_count = sum(tensor.numel() for tensor in self.weights.tensors.values())
         self.context: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
         ends = model.generation_config.eos_token_id
         self._end_tokens = {*(ends if isinstance(ends, list) else [ends]), chat.tokenizer.eos_token_id} - {None}
         self._limits = Limits(
             rows=batch.rows,
-            prefill_tokens=8192 if model.device.type == "cuda" else 1024,
+            prefill_tokens=16384 if model.device.type == "cuda" else 1024,
             cache_bytes=int(batch.cache_gb * 1e9) if batch.cache_gb else cache_budget(model.device),
+            run_ahead=model.device.type == "cuda",
         )
         self.network: Network | None = None
         if obstacle := obstacle_to_batching(model.config):
             log.warning(f"Members cannot share a batch on {obstacle}. They run one by one, with the same noise.")
         else:
             self.network = Network(model, self.weights, stored_name)
-            self._cache = Cache(model)
 
     def capacity(self, member: Member | None) -> int:
         return MEMBERS_PER_BATCH if self.network and (member is None or member.table) else 1
@@ -76,9 +85,8 @@ class TransformersEngine:
             if first and first.table is None:  # independent matrices have no factors to apply row by row
                 matrices = [name for name, tensor in self.weights.tensors.items() if tensor.ndim == 2]
                 stack.enter_context(self.weights.perturbed(first, matrices))
-            self.network.population.load(members)
-            self._cache.clear()  # what it holds was computed under other weights
-            yield Scheduler(self.network, self._cache, sampler, self._limits)
+            self.network.load(members)
+            yield Scheduler(self.network, sampler, self._limits)
 
     def apply(self, update: Update) -> None:
         self.weights.apply(update)

@@ -1,7 +1,9 @@
 """A transformers model, seen through layers that serve many members at once. The model itself is left as it is."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -11,7 +13,9 @@ from transformers import AttentionInterface
 from esopt.engines.transformers import layers
 from esopt.engines.transformers.batch import Batch, Chunk
 from esopt.engines.transformers.cache import Cache
+from esopt.engines.transformers.graphs import Graphs, filled
 from esopt.engines.transformers.population import Population
+from esopt.optimizer import Member
 from esopt.weights import Weights
 
 ARCHITECTURES = ("llama", "qwen2", "qwen3", "qwen3_5_text")
@@ -31,10 +35,13 @@ def obstacle_to_batching(config: Any) -> str | None:
 class Network:
     def __init__(self, model: Any, weights: Weights, stored_name: Callable[[str], str]) -> None:
         AttentionInterface.register(ATTENTION, layers.attention)
-        self.population = Population(weights)
+        self._kernels = weights.noise.kernels
+        operations = import_module(f"{__package__}.{'kernels' if self._kernels else 'operations'}")
+        self.population, self.cache = Population(weights, operations), Cache(model)
         # Tokens of one member from which forming its matrices costs less than multiplying twice.
         self.span_tokens = 1024 if model.device.type == "cuda" else 24
-        self._current = layers.Pass(self.population)
+        self._current = layers.Pass(operations, self.population, self.cache)
+        self._graphs = Graphs()
         self._names = {id(tensor): stored_name(name) for name, tensor in model.named_parameters()}
         self._config = copy.deepcopy(model.config)
         self._config._attn_implementation = ATTENTION
@@ -43,23 +50,40 @@ class Network:
         self._layers = [self._stand_in(layer) for layer in model.model.layers]
         self._norm, self._head = self._stand_in(model.model.norm), self._stand_in(model.lm_head)
 
+    def load(self, members: Sequence[Member | None]) -> None:
+        if self.population.load(members):
+            self._graphs = Graphs()
+        self.cache.clear()  # what it holds was computed under other weights
+
     @torch.no_grad()
-    def logits(self, chunks: Sequence[Chunk], cache: Cache) -> Tensor:
+    def logits(self, chunks: Sequence[Chunk], chosen: Tensor | None) -> Tensor:
         """Run the chunks and cache them. Returns [chunks, vocabulary], for the token that follows each."""
-        cache.tokens.allocate()
-        cache.states.allocate()
-        batch = Batch(chunks, cache, self.population.size, self.span_tokens, like=self._embedding)
-        self._current.batch, self._current.owners = batch, batch.owners
-        hidden = self.population.lookup(self._names[id(self._embedding)], batch.tokens, batch.owners)
+        if self.cache.tokens.allocate() | self.cache.states.allocate():
+            self._graphs = Graphs()
+        decoding = self._kernels and all(len(chunk.tokens) == 1 for chunk in chunks)
+        rows, span_tokens = (filled(chunks), math.inf) if decoding else (chunks, self.span_tokens)
+        batch = Batch(rows, span_tokens, self.population.size, like=self._embedding)
+        tokens = batch.tokens
+        if chosen is not None:
+            tokens = tokens.where(tokens >= 0, chosen[(~tokens).clamp(min=0)])
+        hidden = self.population.lookup(self._names[id(self._embedding)], tokens, batch.owners)
         hidden = (hidden.T.contiguous().T if hidden.is_cpu else hidden)[None]  # the layout that `linear` keeps
+        if decoding and hidden.is_cuda:
+            hidden = self._graphs.run(self._through_layers, hidden, batch)
+        else:
+            hidden = self._through_layers(hidden, batch)
+        self._current.owners = batch.last_owners
+        return self._head(self._norm(hidden[:, batch.last_tokens]))[0, : len(chunks)]
+
+    def _through_layers(self, hidden: Tensor, batch: Batch) -> Tensor:
+        self._current.batch, self._current.owners = batch, batch.owners
         positions = batch.positions[None]
         if self._config.model_type == "qwen3_5_text":  # it has positions in time, height and width; for text, equal
             positions = positions.expand(3, 1, -1)
         rotation = self._rotary(hidden, positions)
         for layer in self._layers:
             hidden = layer(hidden, position_embeddings=rotation)
-        self._current.owners = batch.last_owners
-        return self._head(self._norm(hidden[:, batch.last_tokens]))[0]
+        return hidden
 
     def _stand_in(self, module: Any) -> nn.Module:
         kind = type(module).__name__

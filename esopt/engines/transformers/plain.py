@@ -59,7 +59,8 @@ class PlainDecoder:
         def force_our_tokens(_: Tensor, logits: Tensor) -> Tensor:
             live = [index for index, draft in enumerate(drafts) if not replies[draft]]
             unfinished = [drafts[index] for index in live]
-            replies.update(zip(unfinished, self.sampler.extend(unfinished, logits[live]), strict=True))
+            for draft, token in zip(unfinished, self.sampler.choose(unfinished, logits[live]).tolist(), strict=True):
+                replies[draft] = self.sampler.extend(draft, token)
             forced = torch.zeros_like(logits)
             forced[range(len(drafts)), [draft.tokens[-1] for draft in drafts]] = 1
             return forced

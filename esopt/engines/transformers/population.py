@@ -1,55 +1,60 @@
 """Applies each token's own member's weights, without any member's weights being stored."""
 
 from collections.abc import Sequence
+from types import ModuleType
 
 import torch
 from torch import Tensor
 
 from esopt.engines.transformers.batch import Owners
+from esopt.engines.transformers.operations import linear
 from esopt.noise import Window, gaussians
 from esopt.optimizer import Member
 from esopt.weights import Weights
 
 
-def linear(x: Tensor, weight: Tensor) -> Tensor:
-    """x @ weight.T. On a CPU the transposed product is faster for the few hundred rows of a typical pass."""
-    return (weight @ x.T).T if x.is_cpu else x @ weight.T
-
-
 class Population:
     """The noise of the members that are being served, by tensor name."""
 
-    def __init__(self, weights: Weights) -> None:
-        self._weights = weights
+    def __init__(self, weights: Weights, operations: ModuleType) -> None:
+        self._weights, self._operations = weights, operations
+        self._layout: tuple[int, int] | None = None
         self.load([None])
 
-    def load(self, served: Sequence[Member | None]) -> None:
-        self.size = len(served)
+    def load(self, served: Sequence[Member | None]) -> bool:
+        """Returns whether its tensors have moved. They stay where they are from one generation to the next."""
         members = [member for member in served if member]
-        self.sigma = members[0].sigma if members else 0.0
+        table, seeds = members[0].table if members else None, [member.seed for member in members]
+        self.size, self.sigma = len(served), members[0].sigma if members else 0.0
+        layout = len(members), table.size if table else 0
+        if moved := layout != self._layout:
+            self._layout = layout
+            self._kept: dict[object, Tensor] = {}
         self._windows: dict[str, list[Window]] = {}
         self.small: dict[str, Tensor] = {}  # [members, ...] in float32, where sigma is not lost beside a weight of 1
-        seeds = [member.seed for member in members]
+        # A CUDA graph would record a number for good, so kernels read sigma from the device.
+        where = self._weights.noise.device if self._weights.noise.kernels else "cpu"
+        self._sigma = self._keep("sigma", torch.tensor(self.sigma, dtype=torch.float32, device=where))
         for name, tensor in self._weights.tensors.items():
             if tensor.ndim != 2:
-                self.small[name] = tensor.float()[None]
+                values = tensor.to(torch.float32, copy=True)[None]
                 if members:
                     noise = gaussians(seeds, name, 0, tensor.numel(), tensor.device).view(-1, *tensor.shape)
-                    self.small[name] = self.small[name] + noise.mul_(self.sigma)
-            elif members and members[0].table:
+                    values = values + noise.mul_(self.sigma)
+                self.small[name] = self._keep(name, values)
+            elif table:
                 self._windows[name] = [
-                    Window(rows, gaussian, row_signs.to(tensor.dtype), column_signs.to(tensor.dtype))
-                    for rows, gaussian, row_signs, column_signs in self._weights.noise.windows(
-                        members, name, tensor.shape
+                    Window(
+                        rows,
+                        gaussian,
+                        *(self._keep((name, rows.start, side), s.to(tensor.dtype)) for side, s in enumerate(signs)),
                     )
+                    for rows, gaussian, *signs in self._weights.noise.windows(members, name, tensor.shape)
                 ]
+        return moved
 
-    def vector(self, name: str, owners: Owners) -> Tensor:
-        """[tokens or 1, n]: each token's member's copy of a one-dimensional tensor."""
-        values = self.small[name]
-        if len(values) == 1:
-            return values
-        return linear(owners.one_hot.float(), values.T) if values.is_cpu else values[owners.members]
+    def _keep(self, key: object, values: Tensor) -> Tensor:
+        return self._kept.setdefault(key, values).copy_(values)
 
     def lookup(self, name: str, tokens: Tensor, owners: Owners) -> Tensor:
         """W[t] + sigma * r[t] * (E[t] * s)"""
@@ -66,25 +71,14 @@ class Population:
         if not windows:
             return linear(x, weight)
         if not owners.spans:
-            return self._multiply_twice(x, weight, windows, owners.one_hot)
+            return self._operations.multiply_twice(x, weight, windows, self._sigma, owners)
         y = x.new_empty(len(weight), len(x)).T if x.is_cpu else x.new_empty(len(x), len(weight))
         if mixed := owners.mixed:
-            y[:mixed] = self._multiply_twice(x[:mixed], weight, windows, owners.one_hot[:mixed])
+            y[:mixed] = self._operations.multiply_twice(x[:mixed], weight, windows, self._sigma, owners)
         # With many tokens of one member it is cheaper to form that member's matrix and multiply once.
         formed = torch.empty_like(weight)
         for member, span in owners.spans:
-            for rows, gaussian, row_signs, column_signs in windows:
-                torch.mul(gaussian, column_signs[member], out=formed[rows])
-                torch.addcmul(
-                    weight[rows], formed[rows], row_signs[member, :, None], value=self.sigma, out=formed[rows]
-                )
+            for window in windows:
+                self._operations.form(weight, window, self._sigma, member, formed)
             torch.mm(x[span], formed.T, out=y[span])
-        return y
-
-    def _multiply_twice(self, x: Tensor, weight: Tensor, windows: list[Window], one_hot: Tensor) -> Tensor:
-        """y = x W^T + sigma * ((x * s) E^T) * r, where the one-hot products pick each token's signs."""
-        y = linear(x, weight)
-        for rows, gaussian, row_signs, column_signs in windows:
-            flipped = linear(one_hot, column_signs.T).mul_(x)
-            y[:, rows].addcmul_(linear(flipped, gaussian), linear(one_hot, row_signs.T), value=self.sigma)
         return y

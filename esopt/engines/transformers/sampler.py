@@ -11,7 +11,10 @@ from torch import Tensor
 from esopt.chat import Chat
 from esopt.config import SamplingConfig
 from esopt.engines import Reply, Request
+from esopt.engines.transformers.transfer import padded, upload
 from esopt.seeds import derive_seed
+
+BLOCK = 128  # of the vocabulary, in the search for the top k
 
 
 @dataclass(eq=False)
@@ -38,21 +41,15 @@ class Sampler:
         self.end_tokens = end_tokens
         self._stop_span = max((len(stop.encode()) for stop in config.stop), default=0) + 1  # a token is >= 1 byte
 
-    def extend(self, drafts: Sequence[Draft], logits: Tensor) -> list[Reply | None]:
-        """Add a token to each draft from its row of `logits`, and return the reply of each that it ends."""
-        for draft, token in zip(drafts, self._choose(drafts, logits).tolist(), strict=True):
-            draft.tokens.append(token)
-        return [self._finished(draft) for draft in drafts]
-
-    def _choose(self, drafts: Sequence[Draft], logits: Tensor) -> Tensor:
-        """Filters come in transformers' order: penalties, temperature, top-k, top-p, min-p."""
+    def choose(self, drafts: Sequence[Draft], logits: Tensor) -> Tensor:
+        """Each draft's next token. Filters come in transformers' order: penalties, temperature, top-k, top-p, min-p."""
         config = self.config
         logits = self._penalised(drafts, logits)
         if config.temperature == 0:
             return logits.argmax(-1)
         candidates = None
         if config.top_k or config.top_p < 1:
-            logits, candidates = logits.topk(min(config.top_k or logits.shape[-1], logits.shape[-1]))
+            logits, candidates = _highest(logits, min(config.top_k or logits.shape[-1], logits.shape[-1]))
         logits = logits.float().nan_to_num(-1e30, 1e30, -1e30)  # a member wrecked by its noise still gets to reply
         shares = ((logits - logits.amax(-1, keepdim=True)) / config.temperature).softmax(-1)
         if config.top_p < 1:
@@ -61,7 +58,7 @@ class Sampler:
             shares = shares * (shares >= config.min_p * shares.amax(-1, keepdim=True))
         cumulative = shares.cumsum(-1, dtype=torch.float64)
         draws = [[derive_seed(draft.request.seed, draft.reply_length) / 2**53] for draft in drafts]
-        targets = torch.tensor(draws, dtype=torch.float64, device=logits.device) * cumulative[:, -1:]
+        targets = upload(np.array(draws), logits.device) * cumulative[:, -1:]
         chosen = torch.searchsorted(cumulative, targets, right=True).clamp_(max=shares.shape[-1] - 1)
         return (chosen if candidates is None else candidates.gather(-1, chosen))[:, 0]
 
@@ -75,10 +72,12 @@ class Sampler:
         scores = torch.where(scores > 0, scores / repetition, scores * repetition) - presence
         return logits.float().scatter(-1, seen, scores)
 
-    def _finished(self, draft: Draft) -> Reply | None:
+    def extend(self, draft: Draft, token: int) -> Reply | None:
+        """Add the token, and return the reply if that ends it."""
+        draft.tokens.append(token)
         stops, length = self.config.stop, draft.reply_length
         tail = self.chat.decode(draft.tokens[-min(self._stop_span, length) :]) if stops else ""
-        at_end_token = draft.tokens[-1] in self.end_tokens
+        at_end_token = token in self.end_tokens
         stopped = at_end_token or any(stop in tail for stop in stops)
         if not stopped and length < draft.request.max_tokens:
             return None
@@ -88,10 +87,11 @@ class Sampler:
         return Reply(draft.request.episode, tokens, text[:end], cut_off=not stopped)
 
 
-def padded(rows: Sequence[Sequence[int]], device: torch.device) -> Tensor:
-    """[rows, longest]. A short row repeats its first entry, so padding never points outside the row's own data."""
-    table = np.empty((len(rows), max(map(len, rows))), dtype=np.int64)
-    for line, row in zip(table, rows, strict=True):
-        line[: len(row)] = row
-        line[len(row) :] = row[0]
-    return torch.from_numpy(table).to(device)
+def _highest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """logits.topk(count). The highest logits lie in the blocks with the highest maxima, which are quicker to find."""
+    if logits.shape[1] % BLOCK or logits.shape[1] < 4 * BLOCK * count:
+        return logits.topk(count)
+    blocks = logits.unflatten(1, (-1, BLOCK))
+    best = blocks.amax(-1).topk(count).indices
+    values, places = blocks.take_along_dim(best[..., None], 1).flatten(1).topk(count)
+    return values, best.gather(1, places // BLOCK) * BLOCK + places % BLOCK

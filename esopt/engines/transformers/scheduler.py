@@ -1,16 +1,23 @@
-"""Continuous batching: each step prefills waiting requests if there is room for any, and decodes otherwise."""
+"""Continuous batching: each step prefills waiting requests if there is room for any, and decodes otherwise.
+
+On a GPU the host runs one pass ahead: it queues the next pass before it reads the tokens that the last one chose.
+"""
 
 import logging
 from bisect import insort
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from esopt.engines import Reply, Request
 from esopt.engines.transformers.batch import Chunk
-from esopt.engines.transformers.cache import SPARE, Cache, State, Trail
+from esopt.engines.transformers.cache import SPARE, State, Trail
 from esopt.engines.transformers.network import Network
 from esopt.engines.transformers.sampler import Draft, Sampler
+from esopt.engines.transformers.transfer import Download, upload
 from esopt.errors import EsoptError
 
 log = logging.getLogger(__name__)
@@ -23,6 +30,7 @@ class Limits:
     rows: int
     prefill_tokens: int
     cache_bytes: int
+    run_ahead: bool  # it costs a token too many for each reply that ends before its limit
 
     def shrink(self, rows_in_use: int) -> None:
         """After running out of memory."""
@@ -44,14 +52,25 @@ class Row:
     def uncomputed(self) -> int:
         return len(self.draft.tokens) - self.trail.computed
 
+    @property
+    def goes_on(self) -> bool:
+        return self.draft.reply_length < self.draft.request.max_tokens
+
+
+class Chosen(NamedTuple):
+    rows: list[Row]
+    tokens: Tensor
+    download: Download
+
 
 class Scheduler:
-    def __init__(self, network: Network, cache: Cache, sampler: Sampler, limits: Limits) -> None:
-        self.network, self.cache, self.sampler, self.limits = network, cache, sampler, limits
+    def __init__(self, network: Network, sampler: Sampler, limits: Limits) -> None:
+        self.network, self.cache, self.sampler, self.limits = network, network.cache, sampler, limits
         self.computed_tokens = 0
         self._waiting: list[Draft] = []  # oldest episode first
         self._running: list[Row] = []
         self._resting: dict[int, Trail] = {}  # by episode, between its turns
+        self._chosen: Chosen | None = None
 
     @property
     def busy(self) -> bool:
@@ -65,37 +84,57 @@ class Scheduler:
             self.cache.release(self._resting.pop(episode))
 
     def step(self) -> list[Reply]:
+        replies: list[Reply] = []
         try:
-            return self._run(self._plan_prefill() or {row: self._advance(row, 1) for row in self._running})
+            plan = self._plan_prefill() or {row: self._advance(row, 1) for row in self._running if row.goes_on}
+            chosen = self._chosen.tokens if self._chosen else None
+            logits = self.network.logits(list(plan.values()), chosen) if plan else None
+            self.computed_tokens += sum(len(chunk.tokens) for chunk in plan.values())
+            replies += self._collect()
+            if logits is not None:
+                self._choose(list(plan), logits)
+            return replies if self.limits.run_ahead else replies + self._collect()
         except torch.OutOfMemoryError:
             self.limits.shrink(len(self._running))
+        replies += self._collect()
         for row in self._running:
             self._enqueue(row.draft)
         self._running, self._resting = [], {}
         self.cache.reset()
-        return []
+        return replies
 
     def _enqueue(self, draft: Draft) -> None:
         insort(self._waiting, draft, key=lambda draft: draft.request.episode)
 
-    def _run(self, plan: dict[Row, Chunk]) -> list[Reply]:
-        if not plan:
-            return []
-        logits = self.network.logits(list(plan.values()), self.cache)
-        self.computed_tokens += sum(len(chunk.tokens) for chunk in plan.values())
-        ready = {row: index for index, row in enumerate(plan) if not row.uncomputed}
+    def _choose(self, rows: list[Row], logits: Tensor) -> None:
+        """Sample for the rows that are up to date. Until `_collect`, the ith of them ends in the stand-in ~i."""
+        running = set(self._running)
+        ready = {row: index for index, row in enumerate(rows) if row in running and not row.uncomputed}
         if not ready:
+            return
+        logits = logits if len(ready) == len(rows) else logits[upload(np.array(list(ready.values())), logits.device)]
+        tokens = self.sampler.choose([row.draft for row in ready], logits)
+        self._chosen = Chosen(list(ready), tokens, Download(tokens))
+        for index, row in enumerate(ready):
+            row.draft.tokens.append(~index)
+
+    def _collect(self) -> list[Reply]:
+        """Wait for the tokens last chosen, and return the replies that they end."""
+        chosen, self._chosen = self._chosen, None
+        if not chosen:
             return []
-        logits = logits if len(ready) == len(plan) else logits[list(ready.values())]
-        replies = dict(zip(ready, self.sampler.extend([row.draft for row in ready], logits), strict=True))
-        for row, reply in replies.items():
-            if reply:
+        replies: dict[Row, Reply] = {}
+        for row, token in zip(chosen.rows, chosen.download.tolist(), strict=True):
+            if not row.uncomputed:
+                self.cache.settle(row.trail, token)
+            row.draft.tokens.pop()
+            if reply := self.sampler.extend(row.draft, token):
                 if row.draft.request.lasting == len(row.draft.request.prompt):  # so the reply may last too
                     self.cache.checkpoint(row.trail)
                 row.trail.state = None
-                self._resting[reply.episode] = row.trail
-        self._running = [row for row in self._running if not replies.get(row)]
-        return [reply for reply in replies.values() if reply]
+                self._resting[reply.episode], replies[row] = row.trail, reply
+        self._running = [row for row in self._running if row not in replies]
+        return list(replies.values())
 
     def _plan_prefill(self) -> dict[Row, Chunk]:
         plan: dict[Row, Chunk] = {}

@@ -1,0 +1,9 @@
+"""Triton twins of `operations`. They read packed tokens and the cache where they lie, and never wait for the host."""
+
+from esopt.engines.transformers.kernels.attention import attend
+from esopt.engines.transformers.kernels.convolution import convolve
+from esopt.engines.transformers.kernels.delta import delta_rule
+from esopt.engines.transformers.kernels.flipout import form, multiply_twice
+from esopt.engines.transformers.kernels.norm import normalise
+
+__all__ = ["attend", "convolve", "delta_rule", "form", "multiply_twice", "normalise"]
