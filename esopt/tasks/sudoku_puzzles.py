@@ -32,21 +32,23 @@ def is_legal(board: Board) -> bool:
     return len(claims) == len(set(claims))
 
 
+def options(board: Board, row: int, column: int) -> set[int]:
+    """The digits that a blank cell's row, column and box do not hold yet."""
+    height, width = BOXES[len(board)]
+    top, left = row - row % height, column - column % width
+    box = (digit for digits in board[top : top + height] for digit in digits[left : left + width])
+    return set(range(1, len(board) + 1)).difference(board[row], (digits[column] for digits in board), box)
+
+
 def solve(board: Board) -> Board | None:
     """A solution, if there is one: depth first, on the cell with the fewest digits left."""
-    size, (height, width) = len(board), BOXES[len(board)]
     solution = [list(row) for row in board]
-
-    def options(row: int, column: int) -> set[int]:
-        top, left = row - row % height, column - column % width
-        box = (digit for digits in solution[top : top + height] for digit in digits[left : left + width])
-        return set(range(1, size + 1)).difference(solution[row], (digits[column] for digits in solution), box)
 
     def fill(cells: list[tuple[int, int]]) -> bool:
         if not cells:
             return True
-        row, column = min(cells, key=lambda cell: len(options(*cell)))
-        for digit in sorted(options(row, column)):
+        row, column = min(cells, key=lambda cell: len(options(solution, *cell)))
+        for digit in sorted(options(solution, row, column)):
             solution[row][column] = digit
             if fill([cell for cell in cells if cell != (row, column)]):
                 return True
