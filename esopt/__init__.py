@@ -12,31 +12,43 @@ from esopt.config import (
     GymConfig,
     LogConfig,
     ModelConfig,
+    PPOConfig,
     PromptsConfig,
+    RLConfig,
     SamplingConfig,
     SudokuConfig,
 )
 from esopt.errors import EsoptError
-from esopt.optimizer import ES, Member, Update
+from esopt.optimizer import ES, Member, Update, z_scores
+from esopt.seeds import derive_seed
 
 if TYPE_CHECKING:
     from esopt.chat import Chat
     from esopt.commands.export import export
     from esopt.commands.probe import probe
     from esopt.engines.transformers import TransformersEngine
+    from esopt.episode import Episode
     from esopt.evaluation import evaluate
     from esopt.loading import load_engine
+    from esopt.methods import train
+    from esopt.methods.gradient import GradientTrainer
     from esopt.overrides import configure
+    from esopt.reporting import Summary
     from esopt.rollout import Rollout, complete
     from esopt.tasks import Problem, Task, make_task
-    from esopt.training import Generation, train
+    from esopt.tensor_files import load_tensors, save_tensors
+    from esopt.training import Generation, Hook
 
 # Imported on first use: environment workers import this package too, and need none of them.
 _LAZY = {
     "Chat": "chat",
+    "Episode": "episode",
     "Generation": "training",
+    "GradientTrainer": "methods.gradient",
+    "Hook": "training",
     "Problem": "tasks",
     "Rollout": "rollout",
+    "Summary": "reporting",
     "Task": "tasks",
     "TransformersEngine": "engines.transformers",
     "complete": "rollout",
@@ -44,9 +56,11 @@ _LAZY = {
     "evaluate": "evaluation",
     "export": "commands.export",
     "load_engine": "loading",
+    "load_tensors": "tensor_files",
     "make_task": "tasks",
     "probe": "commands.probe",
-    "train": "training",
+    "save_tensors": "tensor_files",
+    "train": "methods",
 }
 
 __all__ = [
@@ -56,29 +70,39 @@ __all__ = [
     "CluesConfig",
     "Config",
     "ESConfig",
+    "Episode",
     "EsoptError",
     "EvalConfig",
     "Generation",
+    "GradientTrainer",
     "GymConfig",
+    "Hook",
     "LogConfig",
     "Member",
     "ModelConfig",
+    "PPOConfig",
     "Problem",
     "PromptsConfig",
+    "RLConfig",
     "Rollout",
     "SamplingConfig",
     "SudokuConfig",
+    "Summary",
     "Task",
     "TransformersEngine",
     "Update",
     "complete",
     "configure",
+    "derive_seed",
     "evaluate",
     "export",
     "load_engine",
+    "load_tensors",
     "make_task",
     "probe",
+    "save_tensors",
     "train",
+    "z_scores",
 ]
 
 

@@ -106,12 +106,15 @@ class Checkpoint:
 
     def _check_memory(self) -> None:
         size = sum(count for _, count in self.tensors.values()) * self.dtype.itemsize
-        free = torch.cuda.mem_get_info()[0] if self.device.type == "cuda" else host_memory()[1]
-        if size > free:
+        if size > (free := free_memory(self.device)):
             raise EsoptError(
                 f"{self.name} needs {size / 1e9:.1f} GB in {self.dtype_name}, and the {self.device.type} has "
                 f"{free / 1e9:.1f} GB free." + (" Try model.dtype=bfloat16." if self.dtype == torch.float32 else "")
             )
+
+
+def free_memory(device: torch.device) -> int:
+    return torch.cuda.mem_get_info()[0] if device.type == "cuda" else host_memory()[1]
 
 
 def _locate(config: ModelConfig) -> tuple[Path, str | None]:

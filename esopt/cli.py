@@ -1,10 +1,10 @@
 """The `esopt` command."""
 
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import esopt
@@ -24,8 +24,9 @@ Full-parameter fine-tuning of LLM agents by evolution strategies.
 Common keys: run_dir seed preset model.name model.dtype task(clues|sudoku|gym|prompts) task.horizon
   es.population es.generations es.batch es.sigma es.sigma_end es.alpha es.noise(shared|independent)
   sampling.max_tokens sampling.temperature eval.episodes eval.every
+Baselines, from the checkout: method=grpo|ppo rl.group rl.generations rl.batch rl.learning_rate
 Your own environment: task=gym task.env=my_module:MyEnv
-Add --cfg to print every setting instead of running."""
+Add --cfg to print the settings instead of running."""
 
 # The keys that belong to a command and not to a run.
 OWN_KEYS = {
@@ -78,9 +79,11 @@ def _run(command: str, arguments: list[str]) -> int:
     own = {key: parse_value(key, given.pop(key)) for key in OWN_KEYS[command] if key in given}
     config = esopt.configure(*(f"{key}={text}" for key, text in given.items()))
     if flags:
-        print(yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True), end="")
+        print(yaml.safe_dump(config.in_use(), sort_keys=False, allow_unicode=True), end="")
     elif command == "train":
-        print(esopt.train(config))
+        summary = esopt.train(config)
+        if config.method == "es" or os.environ.get("RANK", "0") == "0":  # a launcher's processes share one RL run
+            print(summary)
     elif command == "eval":
         print(esopt.evaluate(config, **own))
     elif command == "export":

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Any
 
 from esopt.errors import EsoptError
@@ -21,6 +21,10 @@ def _number(default: float | None, low: float = -math.inf, high: float = math.in
 
 def _positive(default: float | None) -> Any:
     return _checked(default, lambda value: 0 < value < math.inf, "a finite number above 0")
+
+
+def _share(default: float) -> Any:
+    return _checked(default, lambda value: 0 < value <= 1, "above 0 and at most 1")
 
 
 def _one_of(*choices: object) -> Any:
@@ -57,10 +61,50 @@ class ESConfig:
 
 
 @dataclass
+class RLConfig:
+    """What GRPO and PPO have in common."""
+
+    group: int = _number(8, 1, 65_536)  # episodes on each problem
+    generations: int = _number(100, 1)
+    batch: int = _number(32, 1, 65_536)  # problems a generation
+    temperature: float = _positive(1.0)  # in training, these four replace those of `sampling`
+    top_p: float = _share(1.0)
+    top_k: int = _number(0, 0)
+    min_p: float = _number(0.0, 0, 1)
+    learning_rate: float = _number(1e-6, 0)
+    weight_decay: float = _number(0.0, 0)
+    max_grad_norm: float | None = _positive(1.0)  # None: no clipping
+    clip: float = _share(0.2)  # of the probability ratio, on either side of 1
+    kl: float = _number(1e-3, 0)  # the weight of the divergence from the base model
+    epochs: int = _number(1, 1)  # passes over a generation's turns
+    minibatch: int = _number(512, 1)  # turns an optimiser step
+    micro_batch_tokens: int = _number(4096, 1)  # tokens a backward pass, with padding
+    gradient_checkpointing: bool = True
+    keep: str = _one_of("evaluated", "last")  # the generations whose weights stay on disk
+
+
+@dataclass
+class PPOConfig:
+    gamma: float = _number(0.99, 0, 1)  # the discount from one turn to the next
+    gae_lambda: float = _number(0.9, 0, 1)
+    critic_learning_rate: float = _number(1e-5, 0)
+
+
+# The sections that each method reads. The first has its `generations` and `batch`.
+METHODS = {"es": ("es",), "grpo": ("rl",), "ppo": ("rl", "ppo")}
+
+
+def is_read_by(method: str, key: str) -> bool:
+    """False for a key in another method's section."""
+    section = key.partition(".")[0]
+    return section in METHODS[method] or not any(section in sections for sections in METHODS.values())
+
+
+@dataclass
 class SamplingConfig:
     max_tokens: int = _number(512, 1)  # of one reply
     temperature: float = _number(0.7, 0)  # 0: greedy
-    top_p: float = _checked(0.8, lambda value: 0 < value <= 1, "above 0 and at most 1")
+    top_p: float = _share(0.8)
     top_k: int = _number(20, 0)  # 0: off
     min_p: float = _number(0.0, 0, 1)
     presence_penalty: float = _number(0.0)
@@ -146,7 +190,7 @@ TASKS: dict[str, type[TaskConfig]] = {task.name: task for task in (CluesConfig, 
 class Config:
     run_dir: str | None = None  # None: a folder under runs/, named after the settings
     seed: int = _number(0, 0)
-    method: str = _one_of("es")
+    method: str = _one_of(*METHODS)
     engine: str = _one_of("transformers")
     workers: int = _one_of(1)
     skill: str = ""  # text added to every episode's system message
@@ -158,6 +202,20 @@ class Config:
     eval: EvalConfig = field(default_factory=EvalConfig)
     batch: BatchConfig = field(default_factory=BatchConfig)
     log: LogConfig = field(default_factory=LogConfig)
+    rl: RLConfig = field(default_factory=RLConfig)
+    ppo: PPOConfig = field(default_factory=PPOConfig)
+
+    @property
+    def sections(self) -> tuple[str, ...]:
+        return METHODS[self.method]
+
+    @property
+    def schedule(self) -> ESConfig | RLConfig:
+        return getattr(self, self.sections[0])
+
+    def in_use(self) -> dict[str, Any]:
+        """As plain data, without the sections of other methods."""
+        return {key: value for key, value in asdict(self).items() if is_read_by(self.method, key)}
 
 
 def validate(section: Any, prefix: str = "") -> None:
@@ -178,6 +236,10 @@ QUICKSTART: dict[str, Any] = {
     "es.sigma": 5.5e-3,
     "es.sigma_end": "${es.sigma}",
     "es.alpha": 8.5e-3,
+    "rl.group": 8,
+    "rl.generations": 10,
+    "rl.batch": 2,
+    "rl.learning_rate": 1e-5,
     "sampling.max_tokens": 4,
     "sampling.temperature": 0.0,
     "eval.every": 0,

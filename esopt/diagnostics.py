@@ -61,15 +61,27 @@ class Diagnostics:
         if fmean(episode.ending is Ending.TURN_BUDGET for episode in episodes) > 0.5:
             self._say("turns", "Most episodes ran out of turns (task.horizon, sampling.max_turns) before they ended.")
 
-    def check_generation(self, table: list[list[Episode]], kept: list[list[Episode]], sigma: float) -> None:
-        """`kept` is `table` without the dropped problems."""
+    def check_generation(self, table: list[list[Episode]], kept: list[list[Episode]], sigma: float | None) -> None:
+        """`kept` is `table` without the dropped problems. A gradient method has no sigma."""
         episodes = [episode for row in table for episode in row]
         self.check_episodes(episodes)
         cause = breakdown(episodes, 1 - len(kept[0]) / len(table[0]))
         if self._persists("broken", bool(cause)):
             raise EsoptError(f"Stopping: in {self._streaks['broken']} generations in a row, {cause}")
-        if not cause and sigma > 0:
+        if not cause and sigma is None:
+            self._check_groups(kept)
+        elif not cause and sigma:
             self._check_sigma(kept, sigma)
+
+    def _check_groups(self, table: list[list[Episode]]) -> None:
+        solved = all(episode.success for row in table for episode in row)
+        tied = all(len({episode.reward for episode in group}) == 1 for group in zip(*table, strict=True))
+        if self._persists("tied", tied and not solved and len(table) > 1):
+            self._say(
+                "tied",
+                "On each problem every episode scored the same, so rewards give nothing to learn from. Raise "
+                "rl.temperature or rl.group. If the task is too hard or too easy, change it or give partial rewards.",
+            )
 
     def _check_sigma(self, table: list[list[Episode]], sigma: float) -> None:
         rewards = member_rewards(table)
@@ -97,7 +109,7 @@ class Diagnostics:
     def _persists(self, symptom: str, present: bool) -> bool:
         """Call once a generation."""
         self._streaks[symptom] = self._streaks[symptom] + 1 if present else 0
-        return self._streaks[symptom] >= min(PERSISTENT, self.config.es.generations)
+        return self._streaks[symptom] >= min(PERSISTENT, self.config.schedule.generations)
 
     def _say(self, topic: str, message: str) -> None:
         if topic not in self._said:

@@ -63,7 +63,8 @@ class Scoreboard:
     def missing(self, up_to: int, last: int) -> list[int]:
         """The generations up to `up_to` that are due and have no score, in a run that ends at `last`."""
         due = {*range(0, last, self.config.eval.every or last or 1), last}
-        return sorted(generation for generation in due if generation <= up_to and generation not in self.scores)
+        gone = set(range(len(self.run.history))) - set(self.run.history.restorable())
+        return sorted(generation for generation in due - gone - set(self.scores) if generation <= up_to)
 
     def add(self, score: Score) -> None:
         if self._outdated:
@@ -140,6 +141,8 @@ def choose(config: Config, generation: int | str) -> tuple[History | None, int]:
     if not (number.isdecimal() and int(number) <= last):
         allowed = f"last, best or a number from 0 to {last}" if run else "left out when there is no run_dir"
         raise EsoptError(f"generation must be {allowed}, not {generation}.")
+    if run and int(number) not in (kept := run.history.restorable()):
+        raise EsoptError(f"{run.path} kept the weights of generations {', '.join(map(str, kept))}, not of {number}.")
     return run.history if run else None, int(number)
 
 
@@ -159,4 +162,5 @@ def _best(run: RunDirectory, given: Config) -> int:
             for generation in missing:
                 policy.advance(generation)
                 board.add(score(rollout, policy, config, "validation")[0])
-    return max(board.scores, key=lambda generation: (board.scores[generation].reward, generation))
+    candidates = board.scores.keys() & run.history.restorable()
+    return max(candidates, key=lambda generation: (board.scores[generation].reward, generation))

@@ -1,4 +1,4 @@
-"""history.jsonl: a line for each generation. With the base model, it is the trained model."""
+"""history.jsonl: a line for each generation. With the base model, an ES run's history is the trained model."""
 
 import json
 import os
@@ -23,6 +23,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class Record:
+    """A generation of ES, which can be replayed."""
+
     generation: int
     seeds: list[int]
     rewards: list[float] | None  # None if every problem was dropped
@@ -39,10 +41,25 @@ class Record:
         return Update(members, self.rewards or [0.0] * len(members), self.alpha)
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """A generation of a gradient method. Its weights are in a file, for as long as that is kept."""
+
+    generation: int
+    rewards: list[float] | None
+    fingerprint: str = ""  # of the weights
+    skill: str | None = None
+    stats: dict[str, Any] = field(default_factory=dict)
+    origin: Origin | None = None
+
+
+Line = Record | Snapshot
+
+
 class History:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.records: list[Record] = []
+        self.records: list[Line] = []
         content = path.read_bytes() if path.exists() else b""
         for number, line in enumerate(content.splitlines(keepends=True), 1):
             try:
@@ -62,7 +79,15 @@ class History:
     def origin(self) -> Origin | None:
         return self.records[0].origin if self.records else None
 
-    def append(self, record: Record) -> None:
+    def weights_path(self, generation: int) -> Path:
+        return self.path.parent / "weights" / f"{generation:04}.safetensors"
+
+    def restorable(self) -> list[int]:
+        """The generations that can be replayed or loaded, from 0. The last must be, or the run is damaged."""
+        earlier = [r for r in self.records[:-1] if isinstance(r, Record) or self.weights_path(r.generation).exists()]
+        return [0, *(record.generation for record in (*earlier, *self.records[-1:]))]
+
+    def append(self, record: Line) -> None:
         """The generation counts once this returns."""
         line = self._separator + json.dumps({"format": FORMAT} | asdict(record), allow_nan=False).encode() + b"\n"
         with self.path.open("ab") as file:
@@ -73,13 +98,15 @@ class History:
         self._size, self._separator = self._size + len(line), b""
         self.records.append(record)
 
-    def _parse(self, line: Any) -> Record:
+    def _parse(self, line: Any) -> Line:
         check_format(line["format"], self.path)
         del line["format"]
-        table, origin = line["table"] and Table(**line["table"]), line["origin"] and Origin(**line["origin"])
-        record = Record(**line | {"table": table, "origin": origin})
-        if record.generation != len(self.records) + 1 or not (self.records or origin):
-            raise ValueError(f"expected generation {len(self.records) + 1}, found {record.generation}")
+        line["origin"] = line["origin"] and Origin(**line["origin"])
+        if line["generation"] != len(self.records) + 1 or not (self.records or line["origin"]):
+            raise ValueError(f"expected generation {len(self.records) + 1}, found {line['generation']}")
+        if "fingerprint" in line:
+            return Snapshot(**line)
+        record = Record(**line | {"table": line["table"] and Table(**line["table"])})
         if len(record.update.rewards) != len(record.seeds):
             raise ValueError("it has not one reward for each seed")
         return record

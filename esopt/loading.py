@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from esopt.config import BatchConfig, Config, ModelConfig, validate
 from esopt.errors import EsoptError
-from esopt.history import History, Record
+from esopt.history import History, Line, Record, Snapshot
 
 if TYPE_CHECKING:
     from esopt.checkpoint import Checkpoint
@@ -50,15 +50,44 @@ class Policy:
                 f"{recorded['name']} (revision {recorded['revision']}), on which the history was made."
             )
 
+    @property
+    def model(self) -> Any:
+        """The torch module, for methods that store weights."""
+        if not hasattr(self.engine, "model"):
+            raise EsoptError(f"GRPO and PPO need a TransformersEngine, not a {type(self.engine).__name__}.")
+        return self.engine.model
+
     def advance(self, generation: int) -> None:
         records = self._history.records[self.generation : generation] if self._history else []
         for record in tqdm(records, "Replaying the history", leave=False, disable=len(records) < 2 or None):
             self.apply(record)
+        if records and isinstance(records[-1], Snapshot):
+            self._load(records[-1])
 
-    def apply(self, record: Record) -> None:
-        self.engine.apply(record.update)
+    def apply(self, record: Line) -> None:
+        if isinstance(record, Record):
+            self.engine.apply(record.update)
         self.skill = self.skill if record.skill is None else record.skill
         self.generation = record.generation
+
+    def store(self) -> str:
+        """Write this generation's weights into the run directory, and return their fingerprint."""
+        from esopt.tensor_files import save_tensors
+
+        assert self._history is not None
+        save_tensors(dict(self.model.named_parameters()), self._history.weights_path(self.generation))
+        return self.engine.fingerprint()
+
+    def _load(self, snapshot: Snapshot) -> None:
+        from esopt.tensor_files import load_tensors
+
+        assert self._history is not None
+        path, what = self._history.weights_path(snapshot.generation), f"the weights of generation {snapshot.generation}"
+        if not path.exists():
+            raise EsoptError(f"Cannot load {what}: there is no {path}.")
+        load_tensors(dict(self.model.named_parameters()), [path], what)
+        if self.engine.fingerprint() != snapshot.fingerprint:
+            raise EsoptError(f"{path} does not hold {what}: it is damaged, or from another run.")
 
 
 def _pinned(model: ModelConfig, recorded: dict[str, Any]) -> ModelConfig:

@@ -50,10 +50,10 @@ class Update:
         return z_scores(self.rewards) if self.members[0].sigma > 0 else [0.0] * len(self.members)
 
 
-def z_scores(rewards: Sequence[float]) -> list[float]:
+def z_scores(rewards: Sequence[float], epsilon: float = 1e-8) -> list[float]:
     # `statistics` works in exact fractions, so equal rewards give exact zeros. The 1e-8 is the paper's.
     mean, deviation = statistics.mean(rewards), statistics.pstdev(rewards)
-    return [(reward - mean) / (deviation + 1e-8) for reward in rewards]
+    return [(reward - mean) / (deviation + epsilon) for reward in rewards]
 
 
 def cosine_sigma(config: ESConfig, completed: int) -> float:

@@ -4,6 +4,7 @@ Later layers win: the defaults or an existing run's own settings, then a preset,
 """
 
 import json
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,9 +21,11 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from esopt.config import QUICKSTART, QUICKSTART_MODEL, TASKS, Config, validate
+from esopt.config import METHODS, QUICKSTART, QUICKSTART_MODEL, TASKS, Config, is_read_by, validate
 from esopt.errors import EsoptError
 from esopt.run_directory import saved_settings
+
+log = logging.getLogger(__name__)
 
 FILE_KEYS = ("task.train", "task.eval", "task.validation")
 CODE_KEYS = ("task.env", "task.reward", "hook")
@@ -38,17 +41,24 @@ def configure(*arguments: str) -> Config:
     preset = dict(_flatten(_preset(given.pop("preset")))) if "preset" in given else {}
     if "task" in given:
         given["task.name"] = given.pop("task")
-    task = str((earlier | preset | given).get("task.name", "clues"))
-    if task not in TASKS:
-        raise EsoptError(f"task must be one of {', '.join(TASKS)}, not {task}.")
+    chosen = earlier | preset | given
+    task, method = str(chosen.get("task.name", "clues")), str(chosen.get("method", "es"))
+    for key, value, known in (("task", task, TASKS), ("method", method, METHODS)):
+        if value not in known:
+            raise EsoptError(f"{key} must be one of {', '.join(known)}, not {value}.")
     earlier, preset = (
         layer if layer.get("task.name", task) == task else {k: v for k, v in layer.items() if not k.startswith("task.")}
         for layer in (earlier, preset)
     )
     if not (saved or preset) and task == "clues" and given.get("model.name", QUICKSTART_MODEL) == QUICKSTART_MODEL:
         preset = QUICKSTART
+    preset = {key: value for key, value in preset.items() if is_read_by(method, key)}
     given = {key: _literal(value) if key in TEXT_KEYS else value for key, value in given.items()}
-    return _build(task, [*earlier.items(), *preset.items(), *given.items()])
+    config = _build(task, [*earlier.items(), *preset.items(), *given.items()])
+    if unread := [key for key in given if not is_read_by(method, key)]:  # no error, for sweeps over methods
+        own = " and ".join(f"{section}.*" for section in config.sections)
+        log.warning(f"method={method} trains with {own}, and ignores {', '.join(unread)}.")
+    return config
 
 
 def split_argument(argument: str) -> tuple[str, str]:
@@ -148,5 +158,5 @@ def _unknown_key(key: str, known: list[str], task: str) -> str:
     if owners and task not in owners:
         return f"{key} is a setting of task={' and task='.join(owners)}, and the task is {task}."
     similar = [name for name in known if key in name.split(".")] or get_close_matches(key, known, n=1)
-    hint = f"Did you mean {' or '.join(similar)}?" if similar else "`esopt train --cfg` lists them all."
+    hint = f"Did you mean {' or '.join(similar)}?" if similar else "`esopt train --cfg` lists them."
     return f"There is no setting {key}. {hint}"

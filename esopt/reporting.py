@@ -14,6 +14,7 @@ from esopt.config import LogConfig
 from esopt.episode import Episode
 from esopt.errors import EsoptError
 from esopt.evaluation import Score
+from esopt.history import Snapshot
 from esopt.run_directory import RunDirectory
 
 SAMPLE_TURNS, SAMPLE_CHARACTERS = 20, 2000  # of an episode, and of one text in it
@@ -95,11 +96,12 @@ class Reporter:
         from matplotlib.ticker import MaxNLocator
 
         records = self.run.history.records
+        who = "samples" if isinstance(records[0], Snapshot) else "members"
         metrics = ["reward"] if all(score.success is None for score in scores) else ["reward", "success"]
         figure = Figure(figsize=(5 * len(metrics), 3.6), layout="constrained")
         for axes, metric in zip(figure.subplots(ncols=len(metrics), squeeze=False)[0], metrics, strict=True):
             members: list[Any] = [record.stats[f"{metric}_mean"] for record in records]
-            axes.plot([record.generation for record in records], members, ".-", label="members, on training problems")
+            axes.plot([record.generation for record in records], members, ".-", label=f"{who}, on training problems")
             held_out = [getattr(score, metric) for score in scores]
             axes.plot([score.generation for score in scores], held_out, "o--", label=f"the model, on {split} problems")
             axes.set(xlabel="generation", ylabel=metric)

@@ -7,7 +7,6 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +15,20 @@ import yaml
 from esopt.config import Config
 from esopt.errors import EsoptError
 from esopt.history import FORMAT, History, check_format
+from esopt.seeds import digest
 
 # Settings that may change on resuming. Models, data and code are compared by content, so they may move.
 FREE_SETTINGS = (
     "run_dir engine workers eval batch log es.generations model.name model.revision model.device "
-    "task.eval_args task.train task.eval task.validation task.processes task.timeout task.slow"
+    "task.eval_args task.train task.eval task.validation task.processes task.timeout task.slow "
+    "rl.generations rl.micro_batch_tokens rl.gradient_checkpointing rl.keep"
 )
+
+
+def default_path(config: Config) -> str:
+    settings = config.in_use()
+    del settings["batch"]["kernels"]  # not in the names that earlier runs have, which the same command must find
+    return f"runs/{config.task.name}-{digest(settings)}"
 
 
 class RunDirectory:
@@ -54,26 +61,23 @@ class RunDirectory:
         return saved_settings(self.path)
 
     def save_settings(self, config: Config) -> None:
-        text = yaml.safe_dump({"format": FORMAT} | asdict(config), sort_keys=False, allow_unicode=True)
+        text = yaml.safe_dump({"format": FORMAT} | config.in_use(), sort_keys=False, allow_unicode=True)
         self.write("config.yaml", text.encode())
 
     def check_settings(self, config: Config) -> None:
         """Refuse to go on with other training settings than the run began with."""
         if (saved := self.saved_settings()) is None:
             return
-        was, now = _training_settings(saved), _training_settings(asdict(config))
-        changed = (
-            ["task.name"]
-            if was["task.name"] != now["task.name"]
-            else [k for k in was | now if was.get(k) != now.get(k)]
-        )
+        was, now = _training_settings(saved), _training_settings(config.in_use())
+        changed = [key for key in was | now if was.get(key) != now.get(key)]
+        changed = [key for key in changed if key in ("method", "task.name")] or changed  # these explain the rest
         if changed:
             self._refuse("; ".join(f"{key} was {was.get(key)!r} and is now {now.get(key)!r}" for key in changed))
-        done, wanted, origin = len(self.history), config.es.generations, self.history.origin
+        done, wanted, origin = len(self.history), config.schedule.generations, self.history.origin
         if wanted < done:
-            self._refuse(f"it has {done} generations already, more than es.generations={wanted}")
+            self._refuse(f"it has {done} generations already, more than {config.sections[0]}.generations={wanted}")
         decaying = origin and done < origin.decay_generations and config.es.sigma_end != config.es.sigma
-        if origin and decaying and wanted != origin.decay_generations:
+        if config.method == "es" and origin and decaying and wanted != origin.decay_generations:
             self._refuse(f"its sigma decays over es.generations={origin.decay_generations}; finish those, then extend")
 
     def check_task(self, fingerprint: dict[str, Any]) -> None:

@@ -1,27 +1,28 @@
-"""The training loop. `Trainer.generation` is the algorithm."""
+"""The training loop, which every method shares. `Trainer.generation` is the algorithm."""
 
 import logging
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean, pstdev
 
 from esopt.accounting import Meter, success_rate, tally
-from esopt.config import Config, validate
+from esopt.config import Config
 from esopt.diagnostics import Diagnostics
 from esopt.engines import Engine
 from esopt.environments.protocol import import_named
 from esopt.episode import Episode, member_rewards, without_lost_problems
 from esopt.errors import EsoptError
 from esopt.evaluation import Scoreboard, score
-from esopt.history import Origin, Record
+from esopt.history import Line, Origin
 from esopt.loading import Policy
-from esopt.optimizer import ES, Member
+from esopt.optimizer import Member
 from esopt.progress import episode_bar
 from esopt.reporting import Reporter, Summary
 from esopt.rollout import Rollout
-from esopt.run_directory import RunDirectory
-from esopt.seeds import derive_seed, digest
-from esopt.tasks import Task, make_task
+from esopt.run_directory import RunDirectory, default_path
+from esopt.seeds import derive_seed
+from esopt.tasks import Problem, Task, make_task
 from esopt.tasks.check import check_task
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ class Generation:
     """What a hook is shown. The engine still holds the weights that these members were drawn around."""
 
     number: int
-    members: list[Member]
+    members: Sequence[Member | None]  # None is the unperturbed model, which plays every row in GRPO and PPO
     episodes: list[list[Episode]]  # [member][problem], without dropped problems
     rewards: list[float] | None  # None if every problem was dropped
     skill: str
@@ -42,36 +43,10 @@ class Generation:
 Hook = Callable[[Generation], str | None]  # returns the skill from now on, or None to keep it
 
 
-def train(config: Config, hook: Hook | None = None, engine: Engine | None = None, task: Task | None = None) -> Summary:
-    """Train, or resume the run in `config.run_dir`. An `engine` or a `task` stands in for the one that it names."""
-    validate(config)
-    hook = hook or (import_named(config.hook, "hook") if config.hook else None)
-    task = task or make_task(config.task)
-    run = RunDirectory(config.run_dir or f"runs/{config.task.name}-{digest(asdict(config))}")
-    reporter = Reporter(run, config.log)
-    with task.environments() as environments:
-        fingerprint = check_task(task, environments)
-        with run.locked():
-            run.check_settings(config)
-            run.check_task(fingerprint)
-            board = Scoreboard(run, config, task, config.eval.split)
-            last = config.es.generations
-            same_model = engine is None and (run.saved_settings() or {}).get("model") == asdict(config.model)
-            if same_model and len(run.history) == last and not board.missing(last, last):
-                log.info(f"{run.path} is finished already. To extend it, give it as run_dir with more es.generations.")
-            else:
-                policy = Policy(config, run.history, engine)
-                run.save_settings(replace(config, run_dir=None))
-                verb = "Resuming" if run.history else "Training"
-                log.info(f"{verb} {config.model.name} on {config.task.name} in {run.path}")
-                origin = run.history.origin or Origin(policy.base, fingerprint, last)
-                rollout = Rollout(policy.engine, task, environments, config.sampling)
-                Trainer(config, origin, policy, rollout, board, reporter, hook).run_to_end()
-            return reporter.finish(config.eval.split, board.scores)
-
-
 @dataclass
-class Trainer:
+class Trainer(ABC):
+    """A method says who plays (`ask`, `play`) and what is learnt from it (`tell`)."""
+
     config: Config
     origin: Origin
     policy: Policy
@@ -80,31 +55,57 @@ class Trainer:
     reporter: Reporter
     hook: Hook | None
 
+    passes = 1  # for the estimate of FLOPs: how many forward passes' worth of work a token takes
+
     def __post_init__(self) -> None:
         self.history, self.engine, self.task = self.board.run.history, self.policy.engine, self.rollout.task
-        schedule = replace(self.config.es, generations=self.origin.decay_generations)
-        self.es = ES(schedule, self.engine.parameter_count, self.config.seed, completed=len(self.history))
         self.diagnostics = Diagnostics(self.config)
 
-    def generation(self) -> Record:
+    @classmethod
+    def train(cls, config: Config, hook: Hook | None, engine: Engine | None, task: Task | None) -> Summary:
+        """Check the task and the run directory, and only then load the model and do what is left of the run."""
+        hook = hook or (import_named(config.hook, "hook") if config.hook else None)
+        task = task or make_task(config.task)
+        run = RunDirectory(config.run_dir or default_path(config))
+        reporter = Reporter(run, config.log)
+        with task.environments() as environments:
+            fingerprint = check_task(task, environments)
+            with run.locked():
+                run.check_settings(config)
+                run.check_task(fingerprint)
+                board = Scoreboard(run, config, task, config.eval.split)
+                last = config.schedule.generations
+                same_model = engine is None and (run.saved_settings() or {}).get("model") == asdict(config.model)
+                if same_model and len(run.history) == last and not board.missing(last, last):
+                    more = f"{config.sections[0]}.generations"
+                    log.info(f"{run.path} is finished already. To extend it, give it as run_dir with more {more}.")
+                else:
+                    policy = Policy(config, run.history, engine)
+                    origin = run.history.origin or Origin(policy.base, fingerprint, last)
+                    rollout = Rollout(policy.engine, task, environments, config.sampling)
+                    trainer = cls(config, origin, policy, rollout, board, reporter, hook)
+                    run.save_settings(replace(config, run_dir=None))
+                    verb = "Resuming" if run.history else "Training"
+                    log.info(f"{verb} {config.model.name} on {config.task.name} in {run.path}")
+                    trainer.run_to_end()
+                return reporter.finish(config.eval.split, board.scores)
+
+    def generation(self) -> Line:
         """Ask for members, roll out, score, tell, record."""
-        config, number = self.config, self.es.completed + 1
+        config, number = self.config, len(self.history) + 1
         self.rollout.skill, self.rollout.computed_tokens = self.policy.skill, 0
         with Meter() as meter:
-            members = self.es.ask()
-            problems = self.task.training_problems(config.seed, number - 1, config.es.batch)
-            seed = derive_seed(config.seed, "sampling", number)
-            played = self.rollout.play(members, problems, seed, config.es.common_sampling)
+            members = self.ask()
+            problems = self.task.training_problems(config.seed, number - 1, config.schedule.batch)
+            played = self.play(members, problems, derive_seed(config.seed, "sampling", number))
 
             kept = without_lost_problems(played)
             rewards = member_rewards(kept) if kept[0] else None
-            self.diagnostics.check_generation(played, kept, members[0].sigma)
+            sigma = members[0].sigma if members[0] else None
+            self.diagnostics.check_generation(played, kept, sigma)
 
-            skill = self._call_hook(Generation(number, members, kept, rewards, self.policy.skill, self.engine))
-            update = self.es.tell(rewards or [0.0] * len(members))
-            seeds, sigma, table = [member.seed for member in members], members[0].sigma, members[0].table
-            record = Record(number, seeds, rewards, sigma, update.alpha, table, skill)
-            self.policy.apply(record)  # training and replay are one code path
+            generation = Generation(number, members, kept, rewards, self.policy.skill, self.rollout.engine)
+            line = self.tell(generation, self._call_hook(generation))
 
         episodes = [episode for row in played for episode in row]
         stats = {
@@ -112,22 +113,41 @@ class Trainer:
             "reward_std": rewards and pstdev(rewards),
             "success_mean": success_rate([episode for row in kept for episode in row]),
             "sigma": sigma,
-            **tally(episodes, self.engine.parameter_count),
+            **tally(episodes, self.passes * self.engine.parameter_count),
             "dropped_problems": len(problems) - len(kept[0]),
             "computed_tokens": self.rollout.computed_tokens,
             **meter.readings,
+            **line.stats,
         }
-        self.history.append(replace(record, stats=stats, origin=self.origin if number == 1 else None))
+        self.record(replace(line, stats=stats, origin=self.origin if number == 1 else None))
         self.reporter.generation(episodes)
         return self.history.records[-1]
 
+    @abstractmethod
+    def ask(self) -> Sequence[Member | None]: ...
+
+    @abstractmethod
+    def play(self, members: Sequence[Member | None], problems: list[Problem], seed: int) -> list[list[Episode]]:
+        """Every member plays every problem: [member][problem]."""
+
+    @abstractmethod
+    def tell(self, generation: Generation, skill: str | None) -> Line:
+        """Move the policy on by this generation. Returns its history line, with any columns of the method's own."""
+
+    def record(self, line: Line) -> None:
+        self.history.append(line)
+
+    def resume(self) -> None:
+        """Take up the history's last generation."""
+        self.policy.advance(len(self.history))
+
     def run_to_end(self) -> None:
-        es, done = self.config.es, len(self.history)
-        last = es.generations
+        last = self.config.schedule.generations
+        to_train = (last - len(self.history)) * len(self.ask()) * self.config.schedule.batch
         to_evaluate = len(self.board.missing(last, last)) * len(self.board.problems)
-        with episode_bar(self.rollout, (last - done) * es.population * es.batch + to_evaluate) as bar:
+        with episode_bar(self.rollout, to_train + to_evaluate) as bar:
             self._evaluate_due()
-            self.policy.advance(done)
+            self.resume()
             self.diagnostics.base_reward = self.board.scores[0].reward
             while len(self.history) < last:
                 stats = self.generation().stats
@@ -140,7 +160,7 @@ class Trainer:
     def _evaluate_due(self) -> None:
         """On resuming this also fills in earlier scores that are missing, as the history replays."""
         split = self.config.eval.split
-        for generation in self.board.missing(len(self.history), self.config.es.generations):
+        for generation in self.board.missing(len(self.history), self.config.schedule.generations):
             self.policy.advance(generation)
             result, episodes = score(self.rollout, self.policy, self.config, split)
             self.diagnostics.check_episodes(episodes)
