@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from esopt import ESConfig, SamplingConfig, configure
-from esopt.run_directory import RunDirectory
+from esopt import ESConfig, RLConfig, SamplingConfig, configure
+from esopt.run_directory import RunDirectory, default_path
 
 ROOT = Path(__file__).parents[1]
 
@@ -50,3 +50,29 @@ def test_values_follow_hydras_grammar():
     assert config.task.eval_args == {"deep": {"er": True}}
     assert config.sampling.stop == ["\n", "Observation:"]
     assert config.es.sigma_end == 2e-3
+
+
+@pytest.mark.parametrize(
+    ("preset", "method", "generations", "sampling"),
+    [("grpo_a", "grpo", 100, (0.7, 0.8, 20)), ("grpo_b", "grpo", 100, (1, 1, 0)), ("ppo", "ppo", 500, (1, 1, 0))],
+)
+def test_the_papers_baselines(monkeypatch, preset, method, generations, sampling):
+    monkeypatch.chdir(ROOT)
+    config, es = configure(f"preset=sudoku_{preset}", "task.horizon=15"), configure("preset=sudoku_h15")
+    optimiser = {"learning_rate": 1e-6, "weight_decay": 0.01, "max_grad_norm": None, "clip": 0.2, "kl": 1e-3}
+    assert config.rl == RLConfig(8, generations, 32, *sampling, **optimiser, epochs=1, minibatch=512)
+    assert (config.method, config.eval.every, config.eval.episodes) == (method, 20, 96)
+    assert (config.model, config.task, config.sampling) == (es.model, es.task, es.sampling)
+
+
+def test_a_command_finds_the_run_directory_that_earlier_releases_gave_it():
+    assert default_path(configure()) == "runs/clues-ad616f53"
+    assert default_path(configure("task=sudoku")) == "runs/sudoku-fa5a419e"
+    commands = [
+        ("method=es",),
+        ("method=grpo",),
+        ("method=grpo", "rl.kl=0"),
+        ("method=ppo",),
+        ("method=ppo", "ppo.gamma=1"),
+    ]
+    assert len({default_path(configure(*command)) for command in commands}) == len(commands)

@@ -1,0 +1,46 @@
+"""Rollouts on the model under training."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from esopt import BatchConfig, Member, SamplingConfig, TransformersEngine, Update
+from esopt.engines import Decoder, Engine
+
+
+class TransientEngine:
+    """Decodes on a new engine each time, whose cache is gone before the backward pass needs the memory."""
+
+    def __init__(self, idle: Engine, model: Any, batch: BatchConfig) -> None:
+        """`idle` is an engine on `model`. It never decodes, and so never has a cache."""
+        self.model, self._idle, self._batch = model, idle, batch
+        self.chat, self.parameter_count = idle.chat, idle.parameter_count
+        self.context, self.rows = idle.context, idle.rows
+
+    def capacity(self, member: Member | None) -> int:
+        return self._idle.capacity(member)
+
+    def apply(self, update: Update) -> None:
+        raise NotImplementedError("The optimiser's master weights would undo this update.")
+
+    def fingerprint(self) -> str:
+        return self._idle.fingerprint()
+
+    @contextmanager
+    def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> Iterator[Decoder]:
+        with _without_warnings():  # the idle engine has given them
+            engine = TransformersEngine(self.model, self.chat, self._batch)
+        with engine.decoder(members, sampling) as decoder:
+            yield decoder
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    log = logging.getLogger("esopt.engines")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

@@ -1,0 +1,84 @@
+"""Multi-turn GRPO (arXiv 2402.03300): one generation's update, from its episodes. Every process runs it."""
+
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from baselines.advantages import group_advantages
+from baselines.batches import Minibatch, rows_of, share_out, shuffled_minibatches
+from baselines.loss import ClippedLoss
+from baselines.optimizer import MasterAdamW
+from baselines.team import Team
+from esopt import Config, Episode
+
+
+class GRPO:
+    networks = 1  # that are trained
+
+    def __init__(self, model: Any, tokenizer: Any, config: Config, team: Team) -> None:
+        """`model` holds the base weights, and is trained in place."""
+        self.model, self.config, self.team = model, config.rl, team
+        self.loss = ClippedLoss(model, tokenizer, config.rl, team)
+        if config.rl.gradient_checkpointing and model.supports_gradient_checkpointing:
+            enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)  # 5.23 on
+            enable({"use_reentrant": False})
+        self.optimizer = MasterAdamW("policy", model, config.rl.learning_rate, config.rl, team)
+        self.optimizers = [self.optimizer]
+
+    @classmethod
+    def bytes_per_parameter(cls, itemsize: int, config: Config, processes: int) -> tuple[float, int]:
+        """In one process's memory, besides the model; and in the saved state."""
+        copies = bool(config.rl.kl) + cls.networks - 1
+        optimizer = 8 if itemsize == 4 else 12  # two moments, and a master unless the weights are float32
+        gradient = 4  # of one network at a time
+        return copies * itemsize + gradient + cls.networks * optimizer / processes, cls.networks * 12
+
+    @property
+    def passes(self) -> int:
+        """The paper's count, in forward passes: one for the base model, and three to train a network."""
+        return bool(self.config.kl) + 3 * self.networks * self.config.epochs
+
+    def update(self, table: list[list[Episode]], seed: int) -> dict[str, Any]:
+        """Learn from episodes by [sample][problem], and return columns for train.csv."""
+        config, team = self.config, self.team
+        rows = rows_of([episode for row in table for episode in row])
+        minibatches = [
+            share_out(chosen, config.micro_batch_tokens, team.rank, team.size, self.model.device)
+            for chosen in shuffled_minibatches(rows, config.minibatch, seed)
+        ]
+        advantages, columns = self.assess(table, minibatches)
+        norms = self._improve(minibatches, torch.tensor(advantages, device=self.model.device))
+        return {
+            "trained_tokens": sum(len(row.tokens) for row in rows),
+            "optimizer_steps": len(norms),
+            "gradient_norm": fmean(norms) if norms else None,
+            **self.loss.take_metrics(),
+            **columns,
+        }
+
+    def assess(self, table: list[list[Episode]], minibatches: list[Minibatch]) -> tuple[list[float], dict[str, Any]]:
+        """Each turn's advantage, and any columns on how they came about."""
+        return group_advantages(table), {}
+
+    def _improve(self, minibatches: list[Minibatch], advantages: torch.Tensor) -> list[float]:
+        # Old and new log-probabilities come from the same tensors, so the first ratio is 1 to the bit. Rows that are
+        # only seen before the first step need no pass of their own for it.
+        later = minibatches[self.config.epochs == 1 :]
+        old = {batch: self.loss.log_probabilities(self.model, batch) for step in later for batch in step.parts}
+        norms = []
+        with self.optimizer.training():
+            for minibatch in minibatches * self.config.epochs:
+                for batch in minibatch.parts:
+                    self.loss.share(batch, advantages, old.get(batch), minibatch.turns).backward()
+                norms.append(self.optimizer.step())
+        return norms
+
+    def save(self, folder: Path) -> None:
+        for optimizer in self.optimizers:
+            optimizer.save(folder)
+
+    def load(self, folder: Path) -> None:
+        for optimizer in self.optimizers:
+            optimizer.load(folder)

@@ -1,0 +1,95 @@
+"""AdamW on float32 master weights. At a learning rate of 1e-6, most steps would round to nothing in bfloat16."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import nn
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from baselines.team import Team
+from esopt import EsoptError, RLConfig, load_tensors, save_tensors
+
+
+class MasterAdamW:
+    """The model keeps its dtype, and holds the masters rounded. Gradients accumulate in float32.
+
+    Each tensor's master and moments live in one process only (ZeRO stage 1, arXiv 1910.02054).
+    """
+
+    def __init__(self, name: str, model: nn.Module, learning_rate: float, config: RLConfig, team: Team) -> None:
+        self.name, self.model, self.max_norm, self.team = name, model, config.max_grad_norm, team
+        self.weights = dict(model.named_parameters())
+        self.owners, loads = {}, [0] * team.size
+        for key, weight in sorted(self.weights.items(), key=lambda item: -item[1].numel()):
+            weight.grad_dtype = torch.float32
+            self.owners[key] = loads.index(min(loads))
+            loads[self.owners[key]] += weight.numel()
+        # The master of a float32 tensor is that tensor's own memory.
+        self.masters = {key: w.detach().float() for key, w in self.weights.items() if self.owners[key] == team.rank}
+        self.adam = torch.optim.AdamW(
+            self.masters.values(), learning_rate, weight_decay=config.weight_decay, fused=True
+        )
+        for master in self.masters.values():  # now and not in the first step, so that the engine sees what is left
+            moments = {"exp_avg": torch.zeros_like(master), "exp_avg_sq": torch.zeros_like(master)}
+            self.adam.state[master] = moments | {"step": master.new_zeros(())}
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Only the layers that checkpoint enter training mode. Their parts stay out of it, so dropout stays off."""
+        self._set_training(True)
+        try:
+            yield
+        finally:
+            self._set_training(False)
+
+    def step(self) -> float:
+        """Apply the sum of all processes' gradients, and return its norm before clipping."""
+        for key, weight in self.weights.items():
+            gradient = torch.zeros_like(weight, dtype=torch.float32) if weight.grad is None else weight.grad
+            weight.grad = None
+            self.team.add_up(gradient, self.owners[key])
+            if key in self.masters:
+                self.masters[key].grad = gradient
+        own_norm = torch.nn.utils.get_total_norm([m.grad for m in self.masters.values() if m.grad is not None])
+        norm = math.hypot(*self.team.gather(own_norm.item()))
+        if not math.isfinite(norm):
+            raise EsoptError(
+                f"Stopping: the {self.name}'s gradient is {norm}. The run keeps its last generation. "
+                "Start a new one with a lower learning rate, or smaller rewards."
+            )
+        if self.max_norm:
+            torch.nn.utils.clip_grads_with_norm_(self.masters.values(), self.max_norm, torch.tensor(norm))
+        self.adam.step()
+        self.adam.zero_grad()
+        self._publish()
+        return norm
+
+    def save(self, folder: Path) -> None:
+        save_tensors(self._state(), folder / f"{self.name}-{self.team.rank}.safetensors")
+
+    def load(self, folder: Path) -> None:
+        """Sets the model's weights too. Any number of processes may have saved."""
+        load_tensors(self._state(), folder.glob(f"{self.name}-*.safetensors"), f"the {self.name}'s state in {folder}")
+        self._publish()
+
+    def _state(self) -> dict[str, torch.Tensor]:
+        return {
+            f"{key}/{part}": tensor
+            for key, master in self.masters.items()
+            for part, tensor in (self.adam.state[master] | {"master": master}).items()
+        }
+
+    def _publish(self) -> None:
+        for key, weight in self.weights.items():
+            if key in self.masters:
+                weight.detach().copy_(self.masters[key])
+            self.team.copy_from(weight.detach(), self.owners[key])
+
+    def _set_training(self, on: bool) -> None:
+        self.model.eval().requires_grad_(on)
+        for module in self.model.modules():
+            if isinstance(module, GradientCheckpointingLayer):
+                module.training = on

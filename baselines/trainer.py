@@ -1,0 +1,101 @@
+"""GRPO and PPO in esopt's training loop. The leading process runs the loop and owns the run directory."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from baselines.grpo import GRPO
+from baselines.ppo import PPO
+from baselines.team import Team
+from baselines.worker import Worker
+from esopt import (
+    Config,
+    Episode,
+    EsoptError,
+    Generation,
+    GradientTrainer,
+    Hook,
+    Member,
+    Problem,
+    Rollout,
+    Summary,
+    Task,
+    derive_seed,
+    load_engine,
+    make_task,
+)
+from esopt.engines import Engine
+
+
+class GRPOTrainer(GradientTrainer):
+    algorithm: ClassVar[type[GRPO]] = GRPO
+
+    @classmethod
+    def train(cls, config: Config, hook: Hook | None, engine: Engine | None, task: Task | None) -> Summary:
+        if cls.algorithm is GRPO and config.rl.group < 2:
+            raise EsoptError("GRPO compares episodes on one problem, so rl.group must be at least 2.")
+        team = Team(config)
+        if config.rl.batch < team.size:
+            raise EsoptError(f"rl.batch={config.rl.batch} does not give each of the {team.size} processes a problem.")
+        if team.rank == 0:
+            return team.announce(super().train(config, hook, engine, task))
+        return cls._follow(config, engine, task, team)
+
+    @classmethod
+    def _follow(cls, config: Config, engine: Any, task: Task | None, team: Team) -> Summary:
+        """The leader announces its base model, then calls for the worker, and last its summary."""
+        if isinstance(base := team.announce(), Summary):  # the run was finished already
+            return base
+        engine = engine or load_engine(
+            replace(config.model, revision=base["revision"], dtype=base["dtype"]), config.batch
+        )
+        task = task or make_task(config.task)
+        with task.environments() as environments:
+            rollout = Rollout(engine, task, environments, config.sampling)
+            worker = Worker(cls.algorithm, engine.model, rollout, config, team)
+            while not isinstance(message := team.announce(), Summary):
+                _obey(worker, *message)
+        return message
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.team = Team(self.config)
+        sizes = self.algorithm.bytes_per_parameter(self.policy.model.dtype.itemsize, self.config, self.team.size)
+        self.check_room(*(int(size * self.engine.parameter_count) for size in sizes))
+        self.team.announce(self.policy.base)
+        self.worker = Worker(self.algorithm, self.policy.model, self.rollout, self.config, self.team)
+        self.worker.rollout.on_episode = self._count
+        self.passes = self.worker.algorithm.passes
+
+    def play(self, members: Sequence[Member | None], problems: list[Problem], seed: int) -> list[list[Episode]]:
+        shares = self._everyone("play", problems, seed, self.policy.skill)
+        self.rollout.computed_tokens += sum(tokens for _, tokens in shares)
+        for episode in (episode for groups, _ in shares[1:] for group in groups for episode in group):
+            self._count(episode)
+        return [list(row) for row in zip(*(group for groups, _ in shares for group in groups), strict=True)]
+
+    def learn(self, generation: Generation) -> dict[str, Any]:
+        seed = derive_seed(self.config.seed, "minibatches", generation.number)
+        return self._everyone("update", generation.episodes, seed)[0]
+
+    def save_state(self, folder: Path) -> None:
+        self._everyone("save", folder.absolute())
+
+    def load_state(self, folder: Path) -> None:
+        self._everyone("load", folder.absolute())
+
+    def _everyone(self, method: str, *arguments: Any) -> list[Any]:
+        return _obey(self.worker, *self.team.announce((method, *arguments)))
+
+    def _count(self, episode: Episode) -> None:
+        self.rollout.on_episode(episode)  # moves the progress bar
+
+
+class PPOTrainer(GRPOTrainer):
+    algorithm = PPO
+
+
+def _obey(worker: Worker, method: str, *arguments: Any) -> list[Any]:
+    """Returns once every process has, with what each returned."""
+    return worker.team.gather(getattr(worker, method)(*arguments))

@@ -1,0 +1,48 @@
+"""One process's part of a run. The leader calls these methods on all processes at once."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from baselines.engine import TransientEngine
+from baselines.grpo import GRPO
+from baselines.team import Team
+from esopt import Config, Episode, EsoptError, Problem, Rollout, derive_seed
+
+
+class Worker:
+    def __init__(self, algorithm: type[GRPO], model: Any, evaluation: Rollout, config: Config, team: Team) -> None:
+        """`evaluation` plays on `model`'s engine, and is moved to one that keeps no cache."""
+        self.group, self.team, rl = config.rl.group, team, config.rl
+        engine = evaluation.engine = TransientEngine(evaluation.engine, model, config.batch)
+        sampling = replace(config.sampling, temperature=rl.temperature, top_p=rl.top_p, top_k=rl.top_k, min_p=rl.min_p)
+        self.rollout = Rollout(engine, evaluation.task, evaluation.environments, sampling)
+        self.algorithm = algorithm(model, engine.chat.tokenizer, config, team)
+
+    def play(self, problems: list[Problem], seed: int, skill: str) -> tuple[list[list[Episode]], int]:
+        """The groups on this process's share of the problems, as [problem][sample], and the tokens computed."""
+        rank, size = self.team.rank, self.team.size
+        own = problems[len(problems) * rank // size : len(problems) * (rank + 1) // size]
+        self.rollout.skill, self.rollout.computed_tokens = skill, 0
+        # As one member's episodes, so that a group computes its common prompt once.
+        [episodes] = self.rollout.play([None], [p for p in own for _ in range(self.group)], derive_seed(seed, rank))
+        for index, episode in enumerate(episodes):
+            episode.member = index % self.group
+        groups = [episodes[start : start + self.group] for start in range(0, len(episodes), self.group)]
+        return groups, self.rollout.computed_tokens
+
+    def update(self, table: list[list[Episode]], seed: int) -> dict[str, Any]:
+        try:
+            return self.algorithm.update(table, seed)
+        except torch.OutOfMemoryError as error:
+            raise EsoptError(
+                "The update ran out of device memory. Resume with a lower rl.micro_batch_tokens, or more processes."
+            ) from error
+
+    def save(self, folder: Path) -> None:
+        self.algorithm.save(folder)
+
+    def load(self, folder: Path) -> None:
+        self.algorithm.load(folder)
