@@ -25,7 +25,7 @@ def turn_rewards(episode: Episode) -> list[float]:
 
 
 def gae(rewards: Sequence[float], values: Sequence[float], gamma: float, gae_lambda: float) -> list[float]:
-    """PPO: generalised advantage estimation (arXiv 1506.02438) over one episode, with a turn as the time step.
+    """PPO: generalised advantage estimation over one episode, with a turn as the time step.
 
         delta_t = r_t + gamma * V_{t+1} - V_t        A_t = delta_t + gamma * lambda * A_{t+1}
 

@@ -1,4 +1,4 @@
-"""Multi-turn GRPO (arXiv 2402.03300): one generation's update, from its episodes. Every process runs it."""
+"""Multi-turn GRPO: one generation's update, from its episodes. Every process runs it."""
 
 from pathlib import Path
 from statistics import fmean

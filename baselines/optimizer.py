@@ -16,7 +16,7 @@ from esopt import EsoptError, RLConfig, load_tensors, save_tensors
 class MasterAdamW:
     """The model keeps its dtype, and holds the masters rounded. Gradients accumulate in float32.
 
-    Each tensor's master and moments live in one process only (ZeRO stage 1, arXiv 1910.02054).
+    Each tensor's master and moments live in one process only (ZeRO stage 1).
     """
 
     def __init__(self, name: str, model: nn.Module, learning_rate: float, config: RLConfig, team: Team) -> None:

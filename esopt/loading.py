@@ -70,14 +70,6 @@ class Policy:
         self.skill = self.skill if record.skill is None else record.skill
         self.generation = record.generation
 
-    def store(self) -> str:
-        """Write this generation's weights into the run directory, and return their fingerprint."""
-        from esopt.tensor_files import save_tensors
-
-        assert self._history is not None
-        save_tensors(dict(self.model.named_parameters()), self._history.weights_path(self.generation))
-        return self.engine.fingerprint()
-
     def _load(self, snapshot: Snapshot) -> None:
         from esopt.tensor_files import load_tensors
 

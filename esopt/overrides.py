@@ -57,7 +57,7 @@ def configure(*arguments: str) -> Config:
     config = _build(task, [*earlier.items(), *preset.items(), *given.items()])
     if unread := [key for key in given if not is_read_by(method, key)]:  # no error, for sweeps over methods
         own = " and ".join(f"{section}.*" for section in config.sections)
-        log.warning(f"method={method} trains with {own}, and ignores {', '.join(unread)}.")
+        log.warning(f"method={method} trains with {own}, so {', '.join(unread)} will not affect training.")
     return config
 
 

@@ -15,11 +15,11 @@ from esopt.history import FORMAT, check_format
 
 def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
     """The file is on the disk when this returns."""
-    path.parent.mkdir(exist_ok=True)
     try:
         save_file({name: t.detach().contiguous() for name, t in tensors.items()}, path, {"esopt_format": str(FORMAT)})
     except SafetensorError as error:
         raise EsoptError(f"Cannot write {path}: {error}. Make room, and the same command resumes the run.") from error
+    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes its files private, unlike the run's others
     with path.open("rb") as file:
         os.fsync(file.fileno())
 

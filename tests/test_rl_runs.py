@@ -54,9 +54,10 @@ def stored(folder):
 
 
 @METHODS
-def test_it_learns(train, method):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_it_learns(train, method, device):
     settings = ["rl.generations=15", "rl.group=8", "rl.learning_rate=1e-2", "eval.episodes=64", "log.episodes=0"]
-    summary = train(f"method={method}", *settings)
+    summary = train(f"method={method}", f"model.device={device}", *settings)
     assert summary.after.reward > summary.before.reward + 0.4 and Path("run/learning_curve.png").exists()
 
 
@@ -218,7 +219,7 @@ def test_damaged_or_newer_files_are_refused(train):
     shutil.rmtree("run/state")
     with pytest.raises(EsoptError, match="Cannot load the policy's state"):
         train("rl.generations=3")
-    assert esopt.evaluate("run").generation == 2
+    assert train("eval.episodes=3").after.episodes == 3  # scoring a finished run anew needs no state
 
 
 def test_other_training_settings_are_refused(train):
@@ -251,7 +252,7 @@ def test_a_run_shows_its_speed_and_says_when_there_is_nothing_to_learn_from(argu
     assert main(["train", *arguments, "rl.top_k=1", "es.sigma=0.1"]) == 0
     shown = capsys.readouterr().err
     assert "left, reward" in shown and "tokens/s" in shown
-    assert "nothing to learn from" in shown and "method=grpo trains with rl.*, and ignores es.sigma" in shown
+    assert "nothing to learn from" in shown and "trains with rl.*, so es.sigma will not affect" in shown
 
 
 @pytest.mark.parametrize(

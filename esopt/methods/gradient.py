@@ -61,14 +61,23 @@ class GradientTrainer(Trainer):
         shutil.rmtree(folder, ignore_errors=True)  # what a kill left
         folder.mkdir(parents=True)
         self.save_state(folder)
-        super().record(replace(line, fingerprint=self.policy.store()))
+        self._save_weights(folder / "weights.part", self.history.weights_path(line.generation))
+        super().record(replace(line, fingerprint=self.engine.fingerprint()))
         self._prune()
 
     def resume(self) -> None:
         super().resume()
-        if self.history:
+        if 0 < len(self.history) < self.config.rl.generations:
             self.load_state(self._state_folder(len(self.history)))
-            self._prune()
+        self._prune()
+
+    def _save_weights(self, draft: Path, path: Path) -> None:
+        """The draft is in the state's folder, so that what a kill leaves of it is removed with that."""
+        from esopt.tensor_files import save_tensors
+
+        save_tensors(dict(self.policy.model.named_parameters()), draft)
+        path.parent.mkdir(exist_ok=True)
+        draft.replace(path)
 
     def _state_folder(self, generation: int) -> Path:
         return self.board.run.path / "state" / f"{generation:04}"
