@@ -1,0 +1,1 @@
+"""Tables and figures from the CSVs. `python -m analysis` runs the notebooks, which call this package."""

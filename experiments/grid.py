@@ -1,0 +1,95 @@
+"""Runs the cells of an experiment: each in a process of its own, and none of them twice."""
+
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from esopt.seeds import digest
+from experiments.results import provenance, read_rows, write_rows
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Cell:
+    labels: Row  # the columns that tell it from the table's other cells
+    work: Callable[..., list[Row]]  # work(folder, *arguments); called again after an interruption
+    arguments: Sequence[Any]
+
+    @property
+    def name(self) -> str:
+        """Other arguments give another name, so an old result never passes for a new one."""
+        words = [str(value).rpartition("/")[2] for value in self.labels.values() if value != ""]
+        return "-".join([*words, digest(list(self.arguments))])
+
+
+@dataclass
+class Grid:
+    scale: str
+    runs: Path
+    out: Path
+    jobs: int
+    failed: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        # A fork server pays for the imports once, not once a cell, but CUDA does not survive a fork.
+        self._context = get_context("spawn" if torch.cuda.is_available() else "forkserver")
+        self._context.set_forkserver_preload(["esopt.training", "transformers.modeling_utils", "baselines.trainer"])
+
+    def folder(self, table: str, cell: Cell) -> Path:
+        return self.runs / table / cell.name
+
+    def run(self, table: str, cells: Sequence[Cell]) -> list[Row]:
+        """Returns the rows of the cells that succeed, and puts them in `table`.csv beside those of other cells."""
+        path, found = self.out / f"{table}.csv", []
+        threads = ThreadPoolExecutor(self.jobs)
+        try:
+            for index, rows in enumerate(threads.map(lambda cell: self._rows(table, cell), cells)):
+                cell = cells[index]
+                if rows is None:
+                    self.failed.append(f"{self.folder(table, cell)}.log")
+                else:
+                    others = [r for r in read_rows(path) if any(r.get(k) != str(v) for k, v in cell.labels.items())]
+                    write_rows(path, others + rows)
+                    found += rows
+                print(
+                    f"{table} {index + 1}/{len(cells)} {'failed' if rows is None else 'done'}: {cell.name}", flush=True
+                )
+        finally:
+            threads.shutdown(cancel_futures=True)
+        return found
+
+    def _rows(self, table: str, cell: Cell) -> list[Row] | None:
+        folder = self.folder(table, cell)
+        result, log = Path(f"{folder}.json"), Path(f"{folder}.log")
+        if not result.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with ProcessPoolExecutor(1, self._context) as process:
+                    rows = process.submit(_work, cell, folder, log, self.jobs).result()
+            except Exception:
+                with log.open("a", encoding="utf-8") as file:
+                    traceback.print_exc(file=file)
+                return None
+            draft = Path(f"{folder}.part")
+            draft.write_text(json.dumps(rows))
+            draft.replace(result)
+        return [{"scale": self.scale} | cell.labels | row for row in json.loads(result.read_text())]
+
+
+def _work(cell: Cell, folder: Path, log: Path, jobs: int) -> list[Row]:
+    with log.open("a") as file:
+        os.dup2(file.fileno(), sys.stdout.fileno())
+        os.dup2(file.fileno(), sys.stderr.fileno())
+    torch.set_num_threads(max(len(os.sched_getaffinity(0)) // jobs, 1))
+    origin = provenance("cuda" if torch.cuda.is_available() else "cpu") | {"threads": torch.get_num_threads()}
+    return [row | origin for row in cell.work(folder, *cell.arguments)]

@@ -1,0 +1,120 @@
+"""python -m experiments.sudoku [scale=desk|smoke|paper] [key=value ...]: the README beside this file lists the keys."""
+
+import os
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from experiments.grid import Cell, Grid, Row
+from experiments.results import ROOT, arguments
+from experiments.sudoku import cost, starting_model
+from experiments.sudoku.protocol import METHODS, SCALES
+from experiments.sudoku.tables import Tables
+
+TABLES = ("horizons", "populations", "landscapes", "variance")
+USEFUL_SUCCESS = (0.05, 0.70)
+
+
+def main() -> None:
+    given = arguments(
+        scale="desk",
+        tables=",".join(TABLES),
+        methods=",".join(METHODS),
+        **dict.fromkeys(("horizons", "populations", "seeds", "noises", "jobs"), ""),
+        plan="false",
+        runs=str(ROOT / "runs/sudoku"),
+        out=str(ROOT / "results/sudoku"),
+    )
+    [name], [plan] = _among(given, "scale", SCALES, 1), _among(given, "plan", ("false", "true"), 1)
+    scale, wanted, methods = SCALES[name], _among(given, "tables", TABLES), _among(given, "methods", METHODS)
+    scale = replace(
+        scale,
+        horizons=_numbers(given, "horizons", 1, 80 if name == "paper" else 35) or scale.horizons,
+        populations=_numbers(given, "populations", 2, 65_536) or scale.populations,
+        seeds=_numbers(given, "seeds", 0, 2**31) or scale.seeds,
+        noises=_among(given, "noises", ("shared", "independent")) if given["noises"] else scale.noises,
+    )
+    usual_jobs = 1 if name == "paper" else min(len(os.sched_getaffinity(0)), 8)
+    jobs = max(_numbers(given, "jobs", 1, 256), default=usual_jobs)
+    if name != "paper":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the other scales' models are too small to gain from a GPU
+    grid, tables = Grid(name, Path(given["runs"], name), Path(given["out"], name), jobs), Tables(scale, methods)
+    if name == "paper":
+        horizons = scale.horizons
+    elif plan == "true":
+        raise SystemExit("plan=true is for scale=paper. The other scales choose their grid as they run.")
+    else:
+        horizons = _prepare(grid, tables)
+
+    middle = horizons[len(horizons) // 2]
+    every = horizons if scale.horizons else tuple(range(1, horizons[-1] + 1))
+    cells = {
+        "horizons": tables.horizons(horizons),
+        "populations": tables.populations(horizons[-1] if name == "paper" else middle),
+        "landscapes": tables.landscapes(horizons),
+        "variance": tables.variance(every),
+    }
+    cells = {table: cells[table] for table in wanted}
+    if name == "paper":
+        print(cost.describe(cells))
+        if plan == "true":
+            return
+        if not torch.cuda.is_available():
+            raise SystemExit("scale=paper needs a CUDA device.")
+    for table, chosen in cells.items():
+        grid.run(table, chosen)
+    _stop_on_failures(grid)
+
+
+def _prepare(grid: Grid, tables: Tables) -> tuple[int, ...]:
+    """Train the starting models, then choose the horizons and tune, all on validation puzzles."""
+    scale = tables.scale
+    models = [Cell({"model": model}, starting_model.make, recipe) for model, recipe in scale.recipes.items()]
+    grid.run("models", models)
+    _stop_on_failures(grid)
+    for model, cell in zip(scale.recipes, models, strict=True):
+        tables.folders[model] = grid.folder("models", cell).absolute() / "slips"
+    tables.folders[f"{tables.model}-no-slips"] = tables.folders[tables.model].with_name("no-slips")
+
+    # Tuning keeps to the scale's own horizons, so that asking for others neither repeats nor changes it.
+    usual = SCALES[grid.scale].horizons
+    if not usual:
+        scores = grid.run("starting", tables.starting(range(1, 11)))
+        _stop_on_failures(grid)
+        usual = useful_horizons([row for row in scores if row["model"] == tables.model])
+    tables.tune(grid.run("tuning", tables.tuning(usual[len(usual) // 2])))
+    _stop_on_failures(grid)
+    return scale.horizons or usual
+
+
+def useful_horizons(scores: list[Row]) -> tuple[int, ...]:
+    """The shortest, middle and longest of those that are neither too easy nor too hard."""
+    low, high = USEFUL_SUCCESS
+    if not (useful := sorted(row["horizon"] for row in scores if low <= row["success"] <= high)):
+        raise SystemExit(f"At no horizon does the starting model win {low:.0%} to {high:.0%} of its games.")
+    return tuple(sorted({useful[0], useful[(len(useful) - 1) // 2], useful[-1]}))
+
+
+def _stop_on_failures(grid: Grid) -> None:
+    if grid.failed:
+        raise SystemExit("\n  ".join(["These cells failed. The same command tries them again.", *grid.failed]))
+
+
+def _among(given: dict[str, str], key: str, known: Collection[str], most: int = 99) -> tuple[str, ...]:
+    values = tuple(dict.fromkeys(given[key].split(",")))
+    if len(values) > most or set(values) - set(known):
+        raise SystemExit(f"{key} must be {'one of' if most == 1 else 'among'} {', '.join(known)}.")
+    return values
+
+
+def _numbers(given: dict[str, str], key: str, low: int, high: int) -> tuple[int, ...]:
+    values = given[key].split(",") if given[key] else []
+    if not all(value.isdecimal() and low <= int(value) <= high for value in values):
+        raise SystemExit(f"{key} must be whole numbers from {low} to {high}, with commas between them.")
+    return tuple(sorted(set(map(int, values))))
+
+
+if __name__ == "__main__":
+    main()

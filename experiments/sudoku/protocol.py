@@ -1,0 +1,121 @@
+"""What is run at each scale, as arguments of `esopt train`."""
+
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+from experiments.sudoku.starting_model import Recipe
+
+ES_METHODS = ("esopt", "vanilla_es", "esopt_sigma_to_zero")
+RL_METHODS = ("ppo", "grpo_a", "grpo_b")
+METHODS = ("base", *RL_METHODS, *ES_METHODS)
+
+Settings = dict[str, object]
+
+UNFILTERED: Settings = {
+    "sampling.temperature": 1.0,
+    "sampling.top_p": 1.0,
+    "sampling.top_k": 0,
+    "sampling.presence_penalty": 0.0,
+}
+
+
+@dataclass(frozen=True)
+class Scale:
+    models: tuple[str, ...]  # of Table 6. The first is that of everything else.
+    seeds: tuple[int, ...]
+    noises: tuple[str, ...]
+    populations: tuple[int, ...]
+    landscape: tuple[float, int, int]  # reach, points a side, episodes a point
+    variance_episodes: int
+    horizons: tuple[int, ...] = ()  # none: chosen by the starting model's success
+    settings: Settings = field(default_factory=dict)  # over the paper's presets
+    recipes: dict[str, Recipe] = field(default_factory=dict)  # for models that the experiment trains itself
+    candidates: dict[str, list[Settings]] = field(default_factory=dict)  # for tuning; all ES methods take esopt's
+
+
+def _grid(axes: dict[str, list[float]]) -> list[Settings]:
+    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+_RATES = _grid({"rl.learning_rate": [1e-5, 3e-5, 1e-4, 2e-4, 4e-4, 1e-3]})
+_DESK = Scale(
+    models=("sudoku-64", "sudoku-32"),
+    seeds=(0, 1, 2),
+    noises=("shared", "independent"),
+    populations=(8, 16),
+    landscape=(0.03, 11, 96),
+    variance_episodes=384,
+    settings={
+        "model.dtype": "float32",
+        "task.size": 6,
+        "task.puzzles": 512,
+        "sampling.max_tokens": 2,
+        **UNFILTERED,  # the paper's filters would hide the starting model's slips, and leave little to learn
+        "eval.episodes": 512,
+        "eval.every": 5,
+        "log.episodes": 0,
+        # As in the paper, ES plays four times as many episodes as GRPO, for equal FLOPs.
+        "es.generations": 15,
+        "es.batch": 12,
+        "rl.generations": 15,
+        "rl.batch": 12,
+        "rl.minibatch": 128,
+        "rl.gradient_checkpointing": False,
+        "rl.keep": "last",
+    },
+    recipes={"sudoku-64": Recipe(64, 3, 4000, 200), "sudoku-32": Recipe(32, 3, 4000, 200)},
+    candidates={
+        "esopt": _grid({"es.sigma": [0.02, 0.04], "es.alpha": [0.01, 0.02, 0.04]}),
+        "grpo_a": _RATES,
+        "grpo_b": _RATES,
+        "ppo": _grid({"rl.learning_rate": [3e-5, 1e-4, 4e-4], "ppo.critic_learning_rate": [3e-4, 3e-3]}),
+    },
+)
+_BRIEF: Settings = {"es.generations": 2, "es.batch": 2, "es.population": 4, "rl.generations": 2, "rl.batch": 2}
+
+SCALES = {
+    "smoke": replace(
+        _DESK,
+        models=("sudoku-16",),
+        seeds=(0,),
+        noises=("shared",),
+        populations=(2,),
+        landscape=(0.03, 3, 2),
+        variance_episodes=8,
+        horizons=(1,),
+        settings=_DESK.settings | _BRIEF | {"task.puzzles": 16, "eval.episodes": 16},
+        recipes={"sudoku-16": Recipe(16, 1, 100, 4)},
+        candidates={"esopt": _DESK.candidates["esopt"][:2]},
+    ),
+    "desk": _DESK,
+    "paper": Scale(
+        models=("Qwen/Qwen3.5-4B", "Qwen/Qwen3.5-9B"),
+        seeds=(0,),
+        noises=("independent",),
+        populations=(8, 16),
+        landscape=(0.005, 31, 32),
+        variance_episodes=256,
+        horizons=(5, 10, 15),
+    ),
+}
+LARGE_BASE = "Qwen/Qwen3.5-27B"  # Table 1 scores it, untrained
+
+
+def settings_of(scale: Scale, method: str, horizon: int, tuned: dict[str, Settings]) -> Settings:
+    """A horizon that the paper lacks takes the sigmas of the next longer one that it has, or of its longest."""
+    published = next((known for known in (5, 10) if horizon <= known), 15)
+    preset = f"sudoku_{method}" if method in RL_METHODS else f"sudoku_h{published}"
+    own = tuned.get("esopt" if method in ES_METHODS else method, {})
+    settings: Settings = {"preset": preset, "task.horizon": horizon, **scale.settings, **own}
+    if "es.sigma" in own:
+        settings["es.sigma_end"] = "null"  # a quarter of sigma, as in the paper
+    elif method == "vanilla_es" and published == 15:
+        settings["es.sigma"] = 5e-4
+    if method in ES_METHODS[1:]:
+        settings["es.sigma_end"] = "${es.sigma}" if method == "vanilla_es" else 0.0
+    unread = "es." if method in RL_METHODS else "rl."
+    return {key: value for key, value in settings.items() if not key.startswith(unread)}
+
+
+def as_arguments(settings: Settings) -> list[str]:
+    return [f"{key}={value}" for key, value in settings.items()]
