@@ -37,7 +37,7 @@ def _grid(axes: dict[str, list[float]]) -> list[Settings]:
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
 
-_RATES = _grid({"rl.learning_rate": [1e-5, 3e-5, 1e-4, 2e-4, 4e-4, 1e-3]})
+_RATES = _grid({"rl.learning_rate": [5e-5, 1e-4, 2e-4, 5e-4, 1e-3, 2e-3]})
 _DESK = Scale(
     models=("sudoku-64", "sudoku-32"),
     seeds=(0, 1, 2),
@@ -68,7 +68,7 @@ _DESK = Scale(
         "esopt": _grid({"es.sigma": [0.02, 0.04], "es.alpha": [0.01, 0.02, 0.04]}),
         "grpo_a": _RATES,
         "grpo_b": _RATES,
-        "ppo": _grid({"rl.learning_rate": [3e-5, 1e-4, 4e-4], "ppo.critic_learning_rate": [3e-4, 3e-3]}),
+        "ppo": _grid({"rl.learning_rate": [2e-4, 5e-4, 1e-3], "ppo.critic_learning_rate": [3e-4, 3e-3]}),
     },
 )
 _BRIEF: Settings = {"es.generations": 2, "es.batch": 2, "es.population": 4, "rl.generations": 2, "rl.batch": 2}
