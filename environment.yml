@@ -17,4 +17,4 @@ dependencies:
       - pandas==3.1.2
       - matplotlib==3.11.2
       - pytest==9.2.0
-      - -e .[baselines,tensorboard]
+      - -e .[analysis,baselines,tensorboard]

@@ -28,6 +28,8 @@ def test_contenders_do_the_same_work():
     shared, reference, inference = (rows["sudoku", name] for name in ("shared", "reference", "inference"))
     assert int(shared["generated_tokens"]) == 3 * 15 * 8
     assert 650 < int(shared["prompt_tokens"]) / (3 * 15) < 750
+    assert float(rows["decode", "shared"]["step_ms"]) and int(rows["memory", "ppo"]["generated_tokens"]) == 2 * 8
+    assert int(rows["latency", "grpo"]["generated_tokens"]) == 4 * 2 * 3 * 4
     assert shared["computed_tokens"] == inference["computed_tokens"]
     assert int(shared["computed_tokens"]) < 0.6 * int(reference["computed_tokens"])
 

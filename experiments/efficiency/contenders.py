@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import esopt
-from esopt.engines import Decoder, Engine, Reply, Request
+from esopt.engines import Decoder, Reply, Request
 
 
 class Reference(esopt.TransformersEngine):
@@ -93,8 +93,8 @@ class Inference(esopt.TransformersEngine):
 class Timed:
     """Wraps an engine, and adds up the seconds that it spends perturbing, restoring and updating."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: esopt.TransformersEngine) -> None:
+        self.engine, self.model = engine, engine.model
         self.chat, self.parameter_count = engine.chat, engine.parameter_count
         self.context, self.rows = engine.context, engine.rows
         self.noise_seconds = [0.0]  # by generation

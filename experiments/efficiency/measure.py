@@ -13,7 +13,7 @@ import torch
 import esopt
 from experiments.efficiency import contenders, models
 from experiments.efficiency.scripts import ScriptedTask
-from experiments.efficiency.workloads import SCALES, Workload
+from experiments.efficiency.workloads import SCALES, WITH_GRADIENTS, Workload
 from experiments.results import provenance, read_rows
 
 COUNTS = ("prompt_tokens", "generated_tokens", "computed_tokens", "flops")
@@ -32,38 +32,52 @@ def measure(scale: str, name: str, contender: str) -> dict[str, Any]:
         return pool.submit(_measure, workload, contender, device).result()
 
 
-def _measure(workload: Workload, contender: str, device: str) -> dict[str, Any]:
-    """The last generation of the real training loop, as its own train.csv records it."""
-    config, task = esopt.configure(), None
-    scripts = [script for script in (workload.warm_up, workload.shorter, workload.script) if script]
-    if scripts:
-        task = ScriptedTask(scripts, workload.problems)
-        es = esopt.ESConfig(workload.members, batch=workload.problems)
-        config = esopt.Config(task=task.config, es=es, sampling=esopt.SamplingConfig(max_tokens=4096))
-    members = config.es.population
-    config.es.population = workload.timed_members.get(contender, members)
-    config.es.generations, config.es.sigma_end = len(scripts) or 1, config.es.sigma
+def _configure(workload: Workload, contender: str, task: ScriptedTask | None) -> esopt.Config:
+    config = esopt.configure()
+    if task or workload.latency is not None:
+        env, args = "experiments.efficiency.scripts:SlowEnv", {"seconds": workload.latency}
+        slow = esopt.GymConfig(env=env, args=args, eval_args={"seconds": 0}, processes=8, slow=True)
+        # Where episodes take time their number matters, and the paper gives GRPO a quarter of those of ES.
+        group = workload.members if task else workload.members // 4
+        config = esopt.Config(
+            task=task.config if task else slow,
+            es=esopt.ESConfig(workload.members, batch=workload.problems),
+            rl=esopt.RLConfig(group, batch=workload.problems, keep="last"),
+            sampling=esopt.SamplingConfig(max_tokens=4096),
+        )
+    config.method = contender if contender in WITH_GRADIENTS else "es"
+    config.schedule.generations, config.es.sigma_end = len(task.scripts) if task else 1, config.es.sigma
     config.es.noise = "independent" if contender == "independent" else "shared"
     config.eval, config.model.name = esopt.EvalConfig(episodes=1), workload.model
+    return config
+
+
+def _measure(workload: Workload, contender: str, device: str) -> dict[str, Any]:
+    """The last generation of the real training loop, as its own train.csv records it."""
+    scripts = [script for script in (workload.warm_up, workload.shorter, workload.script) if script]
+    task = ScriptedTask(scripts, workload.problems) if scripts else None
+    config = _configure(workload, contender, task)
+    members = config.es.population if config.method == "es" else config.rl.group
+    timed = config.es.population = workload.timed_members.get(contender, members)
     with tempfile.TemporaryDirectory() as folder:
         config.run_dir = f"{folder}/run"
         if workload.cold:
             os.environ["TRITON_CACHE_DIR"] = f"{folder}/kernels"
-        model, tokenizer = models.load(workload.model, device, fixed_lengths=task is not None)
+        model, tokenizer = models.load(workload.model, device, fixed_lengths=config.task.name != "clues")
         engine = contenders.make(contender, model, tokenizer, esopt.BatchConfig(workload.rows))
         esopt.train(config, task.next_script if task else None, engine, task)
         generations = read_rows(Path(config.run_dir, "train.csv"))
 
-    last, to_all = generations[-1], members / config.es.population
+    last, to_all = generations[-1], members / timed
     seconds, noise = [float(row["seconds"]) for row in generations], engine.noise_seconds[: len(generations)]
     row = {
         "model": workload.model,
         "dtype": str(model.dtype).removeprefix("torch."),
         "members": members,
-        "problems": config.es.batch,
-        "timed_members": config.es.population,
+        "problems": config.schedule.batch,
+        "timed_members": timed,
         "seconds": round(seconds[-1] * to_all, 2),
-        "noise_seconds": round(noise[-1] * to_all, 2),
+        "noise_seconds": round(noise[-1] * to_all, 2) if config.method == "es" else None,
         **{key: round(int(last[key]) * to_all) for key in COUNTS},
         "peak_memory_bytes": int(last["peak_memory_bytes"]),
         "weight_bytes": sum(tensor.nbytes for tensor in model.parameters()),
@@ -73,6 +87,8 @@ def _measure(workload: Workload, contender: str, device: str) -> dict[str, Any]:
     if workload.shorter:
         steps = (int(last["generated_tokens"]) - int(generations[-2]["generated_tokens"])) / int(last["episodes"])
         row["step_ms"] = round((seconds[-1] - noise[-1] - seconds[-2] + noise[-2]) * to_all / steps * 1000, 2)
+    if workload.latency is not None:
+        row["latency"] = workload.latency
     if workload.cold:
         row["start_seconds"] = round(engine.seconds_to_first_update - seconds[-1], 2)
     return row

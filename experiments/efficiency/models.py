@@ -12,6 +12,8 @@ from experiments.efficiency.scripts import sample_text
 # Layers, hidden size, MLP size, attention heads, DeltaNet value heads, tied embeddings.
 SHAPES = {
     "4B": (32, 2560, 9216, 16, 32, True),
+    "4B-4-layers": (4, 2560, 9216, 16, 32, True),
+    "4B-8-layers": (8, 2560, 9216, 16, 32, True),
     "27B": (64, 5120, 17408, 24, 48, False),
     "tiny": (4, 64, 96, 4, 16, True),
 }

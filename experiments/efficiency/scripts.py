@@ -4,6 +4,7 @@ The reward is a hash of the replies: members differ, so every generation pays fo
 """
 
 import random
+import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
@@ -80,6 +81,18 @@ class ScriptedEnv:
     def step(self, reply: str) -> tuple[Messages, float, bool, bool, dict[str, Any]]:
         prompt, length = next(self.turns, ([], 1))
         return prompt, crc32(reply.encode()) / 2**32, not prompt, False, {"max_tokens": length}
+
+
+class SlowEnv(ScriptedEnv):
+    """Three short turns, with a wait in each step. It runs in worker processes, as a user's environment does."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(partial(fresh_prompts, prompt_words=16, reply=4, turns=3))
+        self.seconds = seconds
+
+    def step(self, reply: str) -> tuple[Messages, float, bool, bool, dict[str, Any]]:
+        time.sleep(self.seconds)
+        return super().step(reply)
 
 
 class ScriptedTask(esopt.Task):

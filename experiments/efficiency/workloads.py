@@ -7,6 +7,7 @@ from typing import Any
 from experiments.efficiency.scripts import Script, fresh_prompts, math_like, sudoku
 
 USUAL = ("reference", "shared", "independent", "inference")
+WITHOUT_GRADIENTS, WITH_GRADIENTS = ("inference", "shared", "independent"), ("grpo", "ppo")
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Workload:
     model: str
     members: int
     problems: int
-    script: Script | None  # None: a generation of the quickstart itself
+    script: Script | None  # None: a generation of the quickstart itself, or of `latency`
     contenders: tuple[str, ...] = USUAL
     rows: int = 256
     # A contender may be timed on this many members, and its seconds and tokens scaled to all.
@@ -22,6 +23,7 @@ class Workload:
     warm_up: Script | None = None  # a generation before the timed one, for compiling and allocating
     shorter: Script | None = None  # the script with shorter replies: the difference in time is decode steps
     cold: bool = False  # starts with no compiled kernels on disk
+    latency: float | None = None  # the seconds of a step in `SlowEnv`
 
 
 def _short(reply: int, turns: int = 1, prompt_words: int = 16) -> Script:
@@ -54,16 +56,29 @@ def _math(longest: int, contenders: tuple[str, ...]) -> Workload:
     return Workload("4B", 16, 16, script, contenders, 256, timed, warm_up=partial(math_like, longest=4))
 
 
+def _memory(model: str, members: int, problems: int, contenders: tuple[str, ...]) -> Workload:
+    """One Sudoku turn. For GRPO and PPO the members are a group's episodes, and the warm-up makes the moments."""
+    return Workload(model, members, problems, partial(sudoku, turns=1), contenders, warm_up=_short(2, prompt_words=2))
+
+
+def _latency(model: str, seconds: float) -> Workload:
+    return Workload(model, 16, 2, None, ("shared", "grpo"), latency=seconds)
+
+
 SCALES: dict[str, dict[str, Workload]] = {
     "smoke": {
         "sudoku": Workload("tiny", 3, 1, partial(sudoku, static_first=True), timed_members={"reference": 2}),
         "math": Workload("tiny", 2, 2, partial(math_like, longest=16), ("reference", "shared"), warm_up=_short(2)),
         "decode": Workload("tiny", 2, 2, _short(12), ("shared",), shorter=_short(2)),
+        "memory": _memory("tiny", 2, 1, ("ppo",)),
+        "latency": replace(_latency("tiny", 0.01), contenders=("grpo",)),
     },
     "desk": {
         "decode_16x2": Workload("SmolLM2-135M", 16, 2, _short(32)),
         "quickstart": Workload("SmolLM2-135M", 0, 0, None),
         **_scaling(Workload("SmolLM2-135M", 16, 2, None, ("shared",), rows=32), turns=1, reply=4),
+        "memory": _memory("SmolLM2-135M", 4, 2, WITHOUT_GRADIENTS + WITH_GRADIENTS),
+        **{f"latency_{seconds}": _latency("SmolLM2-135M", seconds) for seconds in (0, 0.5, 1, 2)},
     },
     "paper": {
         "sudoku": _sudoku(32, 32, (*USUAL, "plain")),
@@ -75,6 +90,8 @@ SCALES: dict[str, dict[str, Workload]] = {
         "math": _math(4096, ("shared",)),
         "math_part": _math(256, USUAL),
         "27B": _sudoku(8, 4, ("shared", "inference"), model="27B"),
+        "memory": _memory("4B", 8, 8, WITHOUT_GRADIENTS),
+        **{f"memory_{n}_layers": _memory(f"4B-{n}-layers", 8, 8, WITH_GRADIENTS) for n in (4, 8)},
         "cold_start": Workload("4B", 16, 4, _short(8), ("shared",), warm_up=_short(8), cold=True),
         **_scaling(Workload("4B", 64, 4, None, ("shared",), warm_up=_short(8)), turns=2, reply=8),
     },

@@ -1,0 +1,44 @@
+"""python -m analysis [results=DIR]: every table and figure. python -m analysis SWEEP_DIR: those of your own runs."""
+
+import os
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import nbformat
+from nbclient import NotebookClient
+
+from analysis.report import RESULTS
+from analysis.runs import read_sweep
+
+NOTEBOOKS = Path(__file__).with_name("notebooks")
+
+
+def main() -> None:
+    given = sys.argv[1] if sys.argv[1:] else f"results={RESULTS}"
+    folder = Path(given.removeprefix("results=").removeprefix("sweep=")).expanduser().absolute()
+    if sys.argv[2:] or not folder.is_dir():
+        raise SystemExit(f"{__doc__}\nGive one folder that exists, or none.")
+    if given.startswith("results="):
+        os.environ["ESOPT_RESULTS"], names = str(folder), ["success", "memory", "flops", "wall_clock"]
+    elif read_sweep(folder):
+        os.environ["ESOPT_SWEEP"], names = str(folder), ["sweep"]
+    else:
+        raise SystemExit(f"No run under {folder} has finished a generation. For experiments' CSVs, give results=DIR.")
+    for name in names:
+        print(f"{name}.ipynb", flush=True)
+        _execute(NOTEBOOKS / f"{name}.ipynb")
+    print(f"Tables and figures are under {folder}")
+
+
+def _execute(path: Path) -> None:
+    client = NotebookClient(nbformat.read(path, as_version=4), resources={"metadata": {"path": NOTEBOOKS}})
+    with TemporaryDirectory() as sockets:
+        client.km = client.create_kernel_manager()
+        client.km.transport, client.km.ip = "ipc", f"{sockets}/kernel"  # private files, not ports that others can reach
+        client.km.kernel_spec_manager.kernel_dirs = []  # so the kernel is this Python, whatever else is registered
+        client.execute()
+
+
+if __name__ == "__main__":
+    main()

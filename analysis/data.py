@@ -1,0 +1,69 @@
+"""Reads the CSVs, and boils seeds down to a mean with its uncertainty."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from scipy import stats
+
+NOT_RUN = "not run"
+PUBLISHED = Path(__file__).parents[1] / "results/paper"
+
+
+def read(path: Path) -> pd.DataFrame:
+    """Empty if there is no such file."""
+    return pd.read_csv(path, dtype={"commit": str}) if path.exists() else pd.DataFrame()
+
+
+def published(name: str) -> pd.DataFrame:
+    """A paper's figures, with a column for each key of `setting`."""
+    table = read(PUBLISHED / f"{name}.csv")
+    settings = [{k: int(v) for k, _, v in (p.partition("=") for p in s.split(";")) if v} for s in table["setting"]]
+    return pd.concat([table, pd.DataFrame(settings)], axis=1)
+
+
+def where(table: pd.DataFrame, /, **values: Any) -> pd.DataFrame:
+    """The rows with these values. None stands for a blank."""
+    for column, value in values.items():
+        if table.empty:
+            break
+        table = table[table[column].isna() if value is None else table[column] == value]
+    return table
+
+
+def column(table: pd.DataFrame, name: str) -> list[Any]:
+    """Without its blanks."""
+    return table[name].dropna().tolist() if name in table else []
+
+
+def by_run(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """From a row for each generation to one for each run: its last generation, with the totals of its costs."""
+    if table.empty:
+        return table
+    table = table.sort_values("generation", kind="stable")
+    runs = table.groupby(keys, dropna=False, sort=False)
+    totals = {name: runs[name].transform("sum", min_count=1) for name in ("flops", "seconds") if name in table}
+    peak = {name: runs[name].transform("max") for name in ("peak_memory_bytes",) if name in table}
+    return table.assign(**totals, **peak).drop_duplicates(keys, keep="last").sort_index()
+
+
+def interval(values: Iterable[float]) -> tuple[float, float]:
+    """The mean, and the half-width of its 95% interval by Student's t, which is NaN for a single value."""
+    series = pd.Series(list(values), dtype=float)
+    if len(series) < 2:
+        return series.mean(), math.nan
+    return series.mean(), stats.t.ppf(0.975, len(series) - 1) * series.std() / len(series) ** 0.5
+
+
+def estimate(values: list[float], unit: float = 1, digits: int = 1) -> str:
+    """Such as `62.5 ± 4.1 (n=3)`, from a value for each seed."""
+    if not values:
+        return NOT_RUN
+    mean, half = interval(value / unit for value in values)
+    return f"{mean:.{digits}f}{'' if math.isnan(half) else f' ± {half:.{digits}f}'} (n={len(values)})"
+
+
+def single(values: list[float], unit: float = 1, digits: int = 2, missing: str = NOT_RUN) -> str:
+    return f"{values[0] / unit:.{digits}f}" if values else missing

@@ -1,0 +1,103 @@
+"""Tables and figures of measured time and memory."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from analysis.data import NOT_RUN, column, published, read, single, where
+from analysis.report import Table, panels, with_legend
+
+NAMES = {
+    "inference": "Inference",
+    "shared": "ES, shared noise",
+    "independent": "ES, independent noise",
+    "plain": "ES, shared noise, no kernels",
+    "reference": "ES, the published procedure",
+    "grpo": "GRPO",
+    "ppo": "PPO",
+}
+IN_THE_PAPER = {"inference": "base", "independent": "esopt", "grpo": "grpo_a", "ppo": "ppo"}
+DEPTHS, FULL_DEPTH = (4, 8), 32
+
+
+def load(results: Path, scale: str) -> pd.DataFrame:
+    return where(read(results / "efficiency" / f"{scale}.csv"), status="measured")
+
+
+def _origin(cells: pd.DataFrame) -> str:
+    names = [", ".join(dict.fromkeys(column(cells, key))) for key in ("model", "dtype", "hardware")]
+    return "{} in {} on {}, each cell timed once.".format(*names)
+
+
+def memory(cells: pd.DataFrame) -> Table | None:
+    if (cells := where(cells, workload="memory")).empty:
+        return None
+    rows = [
+        {
+            "Method": NAMES[cell["contender"]],
+            "Weights, GB": single([cell["weight_bytes"]], 1e9),
+            "Measured peak, GB": single([cell["peak_memory_bytes"]], 1e9),
+            "Seconds": single([cell["seconds"]], digits=1),
+        }
+        for cell in cells.to_dict("records")
+    ]
+    return Table(f"One generation on the same episodes. {_origin(cells)} Not comparable with the paper.", rows)
+
+
+def at_full_depth(cells: pd.DataFrame, contender: str, name: str, unit: float) -> str:
+    """Measured if it fits, and otherwise on the line through two reduced depths."""
+    if measured := column(where(cells, workload="memory", contender=contender), name):
+        return single(measured, unit)
+    values = [v for d in DEPTHS for v in column(where(cells, workload=f"memory_{d}_layers", contender=contender), name)]
+    if len(values) < len(DEPTHS):
+        return NOT_RUN
+    return f"{np.polyval(np.polyfit(DEPTHS, values, 1), FULL_DEPTH) / unit:.2f} (extrapolated)"
+
+
+def memory_beside_the_paper(cells: pd.DataFrame) -> Table:
+    theirs = where(published("sudoku"), model="Qwen3.5-4B", metric="gpu_memory_gb")
+    rows = [
+        {
+            "Method": NAMES[contender],
+            "Paper, GB": single(column(where(theirs, method=IN_THE_PAPER.get(contender)), "value"), missing="-"),
+            "Weights, GB": at_full_depth(cells, contender, "weight_bytes", 1e9),
+            "Measured peak, GB": at_full_depth(cells, contender, "peak_memory_bytes", 1e9),
+            "Seconds": at_full_depth(cells, contender, "seconds", 1),
+        }
+        for contender in ("inference", "shared", "independent", "grpo", "ppo")
+    ]
+    caption = (
+        "GPU memory at the shape of Qwen3.5-4B. The paper's 8.41 GB equals the weights alone. "
+        f"Extrapolations are from {DEPTHS[0]} and {DEPTHS[1]} of the {FULL_DEPTH} layers."
+    )
+    return Table(caption, rows)
+
+
+def speed(cells: pd.DataFrame) -> Table | None:
+    rows = []
+    for cell in cells.to_dict("records"):
+        if reference := column(where(cells, workload=cell["workload"], contender="reference"), "seconds"):
+            rows.append(
+                {
+                    "Workload": cell["workload"],
+                    "Method": NAMES[cell["contender"]],
+                    "Seconds": single([cell["seconds"]], digits=1),
+                    "Speed-up": single(reference, cell["seconds"], 1),
+                }
+            )
+    return Table(f"One generation. {_origin(cells)}", rows) if rows else None
+
+
+def latency(cells: pd.DataFrame) -> Figure | None:
+    if not column(cells, "latency"):
+        return None
+    cells = cells.dropna(subset="latency").sort_values("latency")
+    figure, [axes] = panels(1, "A generation with a slow environment")
+    for contender, own in cells.groupby("contender"):
+        label = f"{NAMES[str(contender)]}: {own['members'].iloc[0] * own['problems'].iloc[0]:.0f} episodes"
+        axes.plot(own["latency"], own["seconds"], marker="o", label=label)
+    axes.set(xlabel="seconds that an environment step takes", ylabel="seconds", ylim=(0, None))
+    axes.set_title(_origin(cells), fontsize="small")
+    return with_legend(figure)

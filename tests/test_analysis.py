@@ -1,0 +1,68 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from analysis import efficiency, sudoku_tables
+from analysis.data import by_run, estimate
+from analysis.report import Table
+from experiments.results import ROOT
+
+
+def test_an_estimate_has_students_interval_and_its_count():
+    assert estimate([0.1, 0.2, 0.6], 0.01) == "30.0 ± 65.7 (n=3)"  # 4.303 * 26.46 / sqrt(3)
+    assert estimate([0.5], 0.01) == "50.0 (n=1)"
+    assert estimate([]) == "not run"
+
+
+def test_a_run_is_its_last_generation_and_the_sum_of_its_costs():
+    rows = pd.DataFrame(
+        {
+            "seed": [0, 0, 1, 0],
+            "generation": [2, 0, 0, 1],
+            "success": [0.4, 0.1, 0.2, 0.9],
+            "seconds": [3, None, None, 4],
+        }
+    )
+    assert by_run(rows, ["seed"]).fillna(-1).to_numpy().tolist() == [[0, 2, 0.4, 7], [1, 0, 0.2, -1]]
+
+
+def test_runs_at_the_papers_scale_stand_beside_its_figures():
+    run = {"model": "Qwen3.5-4B", "method": "esopt", "horizon": 15, "seed": 0, "gpus": 1, "seconds": 1800}
+    runs = pd.DataFrame(
+        run | {"noise": noise, "generation": generation, "success": success * generation}
+        for noise, success in (("independent", 0.25), ("shared", 0.2))
+        for generation in (1, 2)
+    )
+    for table, figures in (
+        (sudoku_tables.table_1(runs), ["53.13", "50.0 (n=1)", "-", "40.0 (n=1)"]),
+        (sudoku_tables.table_2_hours(runs), ["37.60", "1.0 (n=1)", "-", "1.0 (n=1)"]),
+    ):
+        rows = [row for row in table.rows if "ESOpt" in row["Method"]]
+        assert [row[f"H=15, {whose}"] for row in rows for whose in ("paper", "ours")] == figures
+        assert rows[0]["H=5, ours"] == "not run"
+
+
+def test_an_extrapolation_says_so():
+    cells = pd.DataFrame({"workload": ["memory_4_layers", "memory_8_layers"], "contender": "grpo", "bytes": [10, 14]})
+    assert efficiency.at_full_depth(cells, "grpo", "bytes", 1) == "38.00 (extrapolated)"
+    assert efficiency.at_full_depth(cells, "ppo", "bytes", 1) == "not run"
+
+
+def test_text_stays_text():
+    table = Table("50% ± 1", [{"Setting": "skill=<b>a|b</b>\n\\input{x}"}])
+    assert table.markdown().splitlines()[-1] == r"| skill=\<b\>a\|b\</b\> \\input{x} |"
+    assert r"\textbackslash{}input\{x\}" in table.latex() and r"50\% $\pm$ 1" in table.latex()
+
+
+def test_a_users_sweep_averages_seeds_and_counts_unfinished_runs(train):
+    for alpha, seed in ((0.01, 0), (0.01, 1), (0.02, 0), (0.02, 1)):
+        train(f"es.alpha={alpha}", f"seed={seed}", f"run_dir=my sweep/{alpha}-{seed}")
+    scores = Path("my sweep/0.02-1/eval.csv")
+    scores.write_text("".join(scores.read_text().splitlines(keepends=True)[:2]))  # as if killed before its last test
+    subprocess.run([sys.executable, "-m", "analysis", Path("my sweep").absolute()], cwd=ROOT, check=True)
+    first, second = Path("my sweep/tables/sweep.md").read_text().splitlines()[-2:]
+    assert first.startswith("| es.alpha=0.01 |") and "(n=2)" in first and first.endswith("| 0 |")
+    assert second.startswith("| es.alpha=0.02 |") and "(n=2)" not in second and second.endswith("| 1 |")
+    assert Path("my sweep/figures/learning_curves.png").exists()
