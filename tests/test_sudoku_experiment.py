@@ -108,12 +108,12 @@ def test_tuning_gives_every_method_as_many_tries_and_sees_no_test_puzzle(monkeyp
     monkeypatch.chdir(ROOT)
     tables = Tables(SCALES["desk"], METHODS, {"sudoku-64": Path("model")})
     cells = tables.tuning(4)
-    assert [sum(c.labels["method"] == m for c in cells) for m in ("esopt", "ppo", "grpo_a", "grpo_b")] == [6] * 4
+    assert [sum(c.labels["method"] == m for c in cells) for m in ("esopt", "ppo", "grpo_a", "grpo_b")] == [9] * 4
     assert {esopt.configure(*cell.arguments).eval.split for cell in cells + tables.starting(range(1, 3))} == {
         "validation"
     }
     # The last generation decides, not the first.
-    tables.tune([cell.labels | {"success": s} for i, cell in enumerate(cells) for s in (i % 6 == 1, "", i % 6 == 4)])
+    tables.tune([cell.labels | {"success": s} for i, cell in enumerate(cells) for s in (i % 9 == 1, "", i % 9 == 4)])
     assert tables.tuned == {method: candidates[4] for method, candidates in SCALES["desk"].candidates.items()}
 
 

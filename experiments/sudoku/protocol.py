@@ -37,7 +37,7 @@ def _grid(axes: dict[str, list[float]]) -> list[Settings]:
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
 
-_RATES = _grid({"rl.learning_rate": [5e-5, 1e-4, 2e-4, 5e-4, 1e-3, 2e-3]})
+_RATES = _grid({"rl.learning_rate": [5e-5, 1e-4, 2e-4, 3e-4, 5e-4, 7e-4, 1e-3, 2e-3, 4e-3]})
 _DESK = Scale(
     models=("sudoku-64", "sudoku-32"),
     seeds=(0, 1, 2),
@@ -65,10 +65,10 @@ _DESK = Scale(
     },
     recipes={"sudoku-64": Recipe(64, 3, 4000, 200), "sudoku-32": Recipe(32, 3, 4000, 200)},
     candidates={
-        "esopt": _grid({"es.sigma": [0.02, 0.04], "es.alpha": [0.01, 0.02, 0.04]}),
+        "esopt": _grid({"es.sigma": [0.02, 0.04, 0.08], "es.alpha": [0.02, 0.04, 0.08]}),
         "grpo_a": _RATES,
         "grpo_b": _RATES,
-        "ppo": _grid({"rl.learning_rate": [2e-4, 5e-4, 1e-3], "ppo.critic_learning_rate": [3e-4, 3e-3]}),
+        "ppo": _grid({"rl.learning_rate": [2e-4, 5e-4, 1e-3], "ppo.critic_learning_rate": [3e-4, 1e-3, 3e-3]}),
     },
 )
 _BRIEF: Settings = {"es.generations": 2, "es.batch": 2, "es.population": 4, "rl.generations": 2, "rl.batch": 2}
