@@ -83,7 +83,7 @@ class Noise:
         """The windows that cover a matrix, for members of one generation. Valid until another table is used."""
         table, seeds = members[0].table, [member.seed for member in members]
         assert table is not None
-        self._fill(table)
+        self.fill(table)
         rows, columns = shape
         rows_per_window = table.size // columns
         for first in range(0, rows, rows_per_window):
@@ -127,12 +127,14 @@ class Noise:
                     total += gaussians([member.seed], name, part.start, len(total), self.device)[0].mul_(weight)
                 yield part, total
 
-    def _fill(self, table: Table) -> None:
+    def fill(self, table: Table) -> Tensor:
+        """The table's numbers. Tables of one size, one after another, are at one address."""
         if table == self._table:
-            return
+            return self._buffer
         if len(self._buffer) != table.size:
             self._buffer = self._buffer.new_empty(table.size)
         self._table = None  # an interrupted fill must not pass for the old table
         for part in _stretches(table.size, self.device):
             self._buffer[part] = gaussians([table.seed], "table", part.start, part.stop - part.start, self.device)[0]
         self._table = table
+        return self._buffer

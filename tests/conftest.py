@@ -37,6 +37,23 @@ def load(model_folder):
     return engine
 
 
+@pytest.fixture
+def seen(monkeypatch):
+    """(member, tokens, logits) for every token that gets sampled."""
+    from esopt.engines.transformers.sampler import Sampler  # it imports Triton, which reads TRITON_INTERPRET then
+
+    record, choose = [], Sampler.choose
+
+    def recording(self, drafts, logits):
+        record.extend(
+            (d.request.member, list(d.tokens), row.float().cpu()) for d, row in zip(drafts, logits, strict=True)
+        )
+        return choose(self, drafts, logits)
+
+    monkeypatch.setattr(Sampler, "choose", recording)
+    return record
+
+
 @pytest.fixture(autouse=True)
 def own_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

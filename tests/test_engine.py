@@ -11,7 +11,6 @@ from reference import model_of
 import esopt
 from esopt import ES, ESConfig, SamplingConfig
 from esopt.engines import Request
-from esopt.engines.transformers.sampler import Sampler
 from esopt.optimizer import Table
 
 DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -21,21 +20,6 @@ GREEDY = SamplingConfig(temperature=0, max_tokens=5)
 def population(size, noise="shared", sigma=0.05):
     members = ES(ESConfig(population=max(size, 2), sigma=sigma, noise=noise), 1).ask()[:size]
     return [replace(m, table=Table(7, 1024)) for m in members] if noise == "shared" else members  # several windows
-
-
-@pytest.fixture
-def seen(monkeypatch):
-    """(member, tokens, logits) for every token that gets sampled."""
-    record, choose = [], Sampler.choose
-
-    def recording(self, drafts, logits):
-        record.extend(
-            (d.request.member, list(d.tokens), row.float().cpu()) for d, row in zip(drafts, logits, strict=True)
-        )
-        return choose(self, drafts, logits)
-
-    monkeypatch.setattr(Sampler, "choose", recording)
-    return record
 
 
 def converse(engine, members, seed=0, episodes=3, turns=3):

@@ -41,7 +41,7 @@ class Network:
         # Tokens of one member from which forming its matrices costs less than multiplying twice.
         self.span_tokens = 1024 if model.device.type == "cuda" else 24
         self._current = layers.Pass(operations, self.population, self.cache)
-        self._graphs = Graphs()
+        self.records_graphs, self._graphs = model.device.type == "cuda", Graphs()
         self._names = {id(tensor): stored_name(name) for name, tensor in model.named_parameters()}
         self._config = copy.deepcopy(model.config)
         self._config._attn_implementation = ATTENTION
@@ -68,7 +68,7 @@ class Network:
             tokens = tokens.where(tokens >= 0, chosen[(~tokens).clamp(min=0)])
         hidden = self.population.lookup(self._names[id(self._embedding)], tokens, batch.owners)
         hidden = (hidden.T.contiguous().T if hidden.is_cpu else hidden)[None]  # the layout that `linear` keeps
-        if decoding and hidden.is_cuda:
+        if decoding and self.records_graphs:
             hidden = self._graphs.run(self._through_layers, hidden, batch)
         else:
             hidden = self._through_layers(hidden, batch)

@@ -18,7 +18,7 @@ class Population:
 
     def __init__(self, weights: Weights, operations: ModuleType) -> None:
         self._weights, self._operations = weights, operations
-        self._layout: tuple[int, int] | None = None
+        self._layout: object = None
         self.load([None])
 
     def load(self, served: Sequence[Member | None]) -> bool:
@@ -26,7 +26,7 @@ class Population:
         members = [member for member in served if member]
         table, seeds = members[0].table if members else None, [member.seed for member in members]
         self.size, self.sigma = len(served), members[0].sigma if members else 0.0
-        layout = len(members), table.size if table else 0
+        layout = len(members), table and (table.size, self._weights.noise.fill(table).data_ptr())
         if moved := layout != self._layout:
             self._layout = layout
             self._kept: dict[object, Tensor] = {}
