@@ -194,11 +194,11 @@ def test_running_out_of_memory_shrinks_the_batch(load, seen, architecture, run_a
 @pytest.mark.gpu
 def test_a_gpu_that_really_runs_out_of_memory_finishes_the_work(load, caplog):
     engine, members = load("qwen3_5", "bfloat16", "cuda", rows=1024), population(64)
-    prompts = [[{"role": "user", "content": f"{index} " * 1000}] for index in range(64)]
+    prompts = [[{"role": "user", "content": f"{index} " * 1200}] for index in range(64)]
     esopt.complete(engine, members[:2], [[{"role": "user", "content": "Hi"}]] * 2, GREEDY)  # cuBLAS's workspaces
     torch.cuda.empty_cache()
     total = torch.cuda.get_device_properties(0).total_memory
-    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**24) / total)
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**26) / total)
     try:
         replies = esopt.complete(engine, members, prompts, GREEDY)
     finally:
