@@ -86,17 +86,15 @@ def landscapes(points: pd.DataFrame) -> Figure | None:
 def variance(rows: pd.DataFrame) -> Figure | None:
     if rows.empty:
         return None
-    figure, (total, relative) = panels(
-        2, "Variance of a one-episode gradient estimate, with two standard errors", False
-    )
+    figure, (total, relative) = panels(2, "Variance of a one-episode gradient estimate", False)
     for estimator, name, colour in (("es", "ES", "C0"), ("policy_gradient", "Policy gradient", "C3")):
         own = where(rows, estimator=estimator).query("reward_variance > 0").sort_values("horizon")
         if not own.empty:
             style: dict[str, Any] = {"color": colour, "marker": ".", "label": name}
             total.errorbar(own["horizon"], own["variance"], 2 * own["standard_error"], **style)
-            unit = own["reward_variance"] * (own["variance"] / own["reward_variance"]).iloc[0]
-            relative.errorbar(own["horizon"], own["variance"] / unit, 2 * own["standard_error"] / unit, **style)
+            ratio = own["variance"] / own["reward_variance"]
+            relative.plot(own["horizon"], ratio / ratio.iloc[0], **style)
             total.set_yscale("log")
-    total.set(xlabel="horizon", ylabel="trace of the covariance")
+    total.set(xlabel="horizon", ylabel="trace of the covariance, ± 2 standard errors")
     relative.set(xlabel="horizon", ylabel="over the reward's variance (shortest = 1)", ylim=(0, None))
     return with_legend(figure)

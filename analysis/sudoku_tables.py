@@ -136,5 +136,7 @@ def populations(runs: pd.DataFrame, beside_the_paper: bool) -> Table | None:
             row[stage.title() + ", ours" * beside_the_paper] = estimate(column(where(last, **at), name), 0.01)
         rows.append(row)
     scale = "as in Table 6 of the paper, which has no validation puzzles" if beside_the_paper else "on 6x6 Sudoku"
-    caption = f"Success (%) of vanilla ES by population, {scale}. Our best generation is chosen on validation puzzles."
+    caption = (
+        f"Success (%) of vanilla ES by population, {scale}. Here the best generation is chosen on validation puzzles."
+    )
     return Table(f"{caption} {INTERVALS}", rows) if rows else None

@@ -65,7 +65,12 @@ def _measure(workload: Workload, contender: str, device: str) -> dict[str, Any]:
             os.environ["TRITON_CACHE_DIR"] = f"{folder}/kernels"
         model, tokenizer = models.load(workload.model, device, fixed_lengths=config.task.name != "clues")
         engine = contenders.make(contender, model, tokenizer, esopt.BatchConfig(workload.rows))
-        esopt.train(config, task.next_script if task else None, engine, task)
+        train: Any = esopt.train
+        if contender in WITH_GRADIENTS:
+            from experiments.efficiency.unsaved import TRAINERS  # TRL must not count in the others' memory
+
+            train = TRAINERS[contender].train
+        train(config, task.next_script if task else None, engine, task)
         generations = read_rows(Path(config.run_dir, "train.csv"))
 
     last, to_all = generations[-1], members / timed
