@@ -64,7 +64,7 @@ def memory_beside_the_paper(cells: pd.DataFrame) -> Table:
             "Paper, GB": single(column(where(theirs, method=IN_THE_PAPER.get(contender)), "value"), missing="-"),
             "Weights, GB": at_full_depth(cells, contender, "weight_bytes", 1e9),
             "Measured peak, GB": at_full_depth(cells, contender, "peak_memory_bytes", 1e9),
-            "Seconds": at_full_depth(cells, contender, "seconds", 1),
+            "Seconds": single(column(where(cells, workload="memory", contender=contender), "seconds")),
         }
         for contender in ("inference", "shared", "independent", "grpo", "ppo")
     ]
@@ -87,7 +87,7 @@ def speed(cells: pd.DataFrame) -> Table | None:
                     "Speed-up": single(reference, cell["seconds"], 1),
                 }
             )
-    return Table(f"One generation. {_origin(cells)}", rows) if rows else None
+    return Table(f"One generation. {_origin(where(cells, contender='reference'))}", rows) if rows else None
 
 
 def latency(cells: pd.DataFrame) -> Figure | None:

@@ -193,18 +193,25 @@ def test_running_out_of_memory_shrinks_the_batch(load, seen, architecture, run_a
 
 @pytest.mark.gpu
 def test_a_gpu_that_really_runs_out_of_memory_finishes_the_work(load, caplog):
-    engine, members = load("qwen3_5", "bfloat16", "cuda", rows=1024), population(64)
-    prompts = [[{"role": "user", "content": f"{index} " * 1200}] for index in range(64)]
-    esopt.complete(engine, members[:2], [[{"role": "user", "content": "Hi"}]] * 2, GREEDY)  # cuBLAS's workspaces
+    """The keys and values alone would take 400 MB, and there is room for 128."""
+    engine, members = load("qwen3_5", "bfloat16", "cuda", rows=1024), population(2)
+    converse(engine, members)  # cuBLAS takes its workspaces
     torch.cuda.empty_cache()
     total = torch.cuda.get_device_properties(0).total_memory
-    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**26) / total)
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**27) / total)
     try:
-        replies = esopt.complete(engine, members, prompts, GREEDY)
+        with engine.decoder(members, GREEDY) as decoder:
+            for episode in range(1024):
+                decoder.submit(Request(episode, 0, [episode // 256, episode % 256] * 1500, 5, 0))
+            replies = []
+            while decoder.busy:
+                for reply in decoder.step():
+                    decoder.release(reply.episode)
+                    replies.append(reply)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert "Out of memory" in caplog.text
-    assert [reply.episode for reply in replies] == list(range(64))
+    assert sorted(reply.episode for reply in replies) == list(range(1024))
 
 
 @DEVICES

@@ -45,6 +45,11 @@ def test_the_shapes_are_the_published_ones(name, count):
         assert transformers.AutoModelForCausalLM.from_config(models.shape(name)).num_parameters() == count
 
 
+def test_every_token_of_a_published_shape_decodes_to_text_of_its_own():
+    tokenizer = models._stand_in_tokenizer(248_320)
+    assert len({tokenizer.decode([token]) for token in range(300, 248_320, 997)}) == 249
+
+
 def test_the_reference_replies_as_the_engine_does_on_the_same_weights():
     model, tokenizer = models.load("tiny", "cpu", fixed_lengths=True)
     prompts = [next(scripts.fresh_prompts(seed, 5 + 9 * seed, 1))[0] for seed in range(3)]

@@ -1,5 +1,6 @@
 """The models that are timed: SmolLM2-135M, and random weights at Qwen3.5's published shapes."""
 
+import json
 from typing import Any
 
 import torch
@@ -32,7 +33,7 @@ def load(name: str, device: str, fixed_lengths: bool) -> tuple[Any, Any]:
         with torch.device(device):
             dtype = torch.bfloat16 if device == "cuda" else torch.float32
             model = transformers.AutoModelForCausalLM.from_config(shape(name), dtype=dtype)
-        tokenizer = _stand_in_tokenizer()
+        tokenizer = _stand_in_tokenizer(model.config.vocab_size)
     else:
         model = transformers.AutoModelForCausalLM.from_pretrained(esopt.ModelConfig().name, dtype=torch.float32)
         tokenizer = transformers.AutoTokenizer.from_pretrained(esopt.ModelConfig().name)
@@ -63,7 +64,7 @@ def shape(name: str) -> Any:
     return transformers.Qwen3_5TextConfig(**settings)
 
 
-def _stand_in_tokenizer() -> Any:
+def _stand_in_tokenizer(size: int) -> Any:
     """Needs no download. Like Qwen's it gives a token to each digit, and to each word that the scripts use."""
     pieces = Regex(r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+")
     backend = Tokenizer(models.BPE())
@@ -78,4 +79,8 @@ def _stand_in_tokenizer() -> Any:
         show_progress=False,
     )
     backend.train_from_iterator(sample_text(), trainer)
+    # Every token must decode to something, or replies would be empty, rewards would tie and no update would be timed.
+    state = json.loads(backend.to_str())
+    state["model"]["vocab"] |= {f"<{token}>": token for token in range(backend.get_vocab_size(), size)}
+    backend = Tokenizer.from_str(json.dumps(state))
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=TEMPLATE)

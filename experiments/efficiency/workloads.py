@@ -57,8 +57,10 @@ def _math(longest: int, contenders: tuple[str, ...]) -> Workload:
 
 
 def _memory(model: str, members: int, problems: int, contenders: tuple[str, ...]) -> Workload:
-    """One Sudoku turn. For GRPO and PPO the members are a group's episodes, and the warm-up makes the moments."""
-    return Workload(model, members, problems, partial(sudoku, turns=1), contenders, warm_up=_short(2, prompt_words=2))
+    """One Sudoku turn. For GRPO and PPO the members are a group's episodes."""
+    script = partial(sudoku, turns=1)
+    warm_up = script if model.startswith("4B") else _short(2, prompt_words=2)  # a GPU compiles for each size
+    return Workload(model, members, problems, script, contenders, warm_up=warm_up)
 
 
 def _latency(model: str, seconds: float) -> Workload:
@@ -78,14 +80,14 @@ SCALES: dict[str, dict[str, Workload]] = {
         "quickstart": Workload("SmolLM2-135M", 0, 0, None),
         **_scaling(Workload("SmolLM2-135M", 16, 2, None, ("shared",), rows=32), turns=1, reply=4),
         "memory": _memory("SmolLM2-135M", 4, 2, WITHOUT_GRADIENTS + WITH_GRADIENTS),
+        # With 86% of moves right, a tenth of the games are won, as by the paper's base model.
+        "sudoku_slips": _sudoku(2, 32, ("shared",), "tiny", slips=0.14),
+        "sudoku_slips_end_early": _sudoku(2, 32, ("shared",), "tiny", slips=0.14, end_early=True),
         **{f"latency_{seconds}": _latency("SmolLM2-135M", seconds) for seconds in (0, 0.5, 1, 2)},
     },
     "paper": {
         "sudoku": _sudoku(32, 32, (*USUAL, "plain")),
         "sudoku_static_first": _sudoku(32, 32, USUAL, static_first=True),
-        # With 86% of moves right, a tenth of the games are won, as by the paper's base model.
-        "sudoku_slips": _sudoku(4, 32, ("shared",), slips=0.14),
-        "sudoku_slips_end_early": _sudoku(4, 32, ("shared",), slips=0.14, end_early=True),
         **{f"decode_{g}x{b}": _decode(g, b) for g, b in ((16, 16), (16, 4), (10, 1))},
         "math": _math(4096, ("shared",)),
         "math_part": _math(256, USUAL),

@@ -1,6 +1,7 @@
 """Shared noise in the linear layers. The products are cuBLAS's; the kernels apply the signs around them."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache
 
 import torch
@@ -18,23 +19,26 @@ def multiply_twice(x: Tensor, weight: Tensor, windows: Sequence[Window], sigma: 
     x, (tokens, width) = x.contiguous(), x.shape
     # Neither product of a decode step fills the GPU, so in a graph they run side by side.
     side = _side_stream(x.device) if x.is_cuda and torch.cuda.is_current_stream_capturing() else None
-    if side:
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            y = x @ weight.T
-    else:
-        y = x @ weight.T
-    flipped = torch.empty_like(x)
-    for rows, gaussian, row_signs, column_signs in windows:
-        height = len(gaussian)
-        _flip[_tiles(tokens, width)](x, column_signs, owners.members, flipped, tokens, width)
-        product = x.new_empty(tokens, -(-height // 16) * 16)  # cuBLAS is slower on rows that are not aligned
-        torch.mm(flipped, gaussian.T, out=product[:, :height])
+    try:
         if side:
+            side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side) if side else nullcontext():
+            y = x @ weight.T
+        flipped = torch.empty_like(x)
+        for rows, gaussian, row_signs, column_signs in windows:
+            height = len(gaussian)
+            _flip[_tiles(tokens, width)](x, column_signs, owners.members, flipped, tokens, width)
+            product = x.new_empty(tokens, -(-height // 16) * 16)  # cuBLAS is slower on rows that are not aligned
+            torch.mm(flipped, gaussian.T, out=product[:, :height])
+            if side:
+                torch.cuda.current_stream().wait_stream(side)
+            _add_flipped[_tiles(tokens, height)](
+                y[:, rows], product, row_signs, owners.members, sigma, tokens, height, y.stride(0), product.stride(0)
+            )
+    except torch.OutOfMemoryError:
+        if side:  # a recording that ends with a stream still forked fails, and its error would hide this one
             torch.cuda.current_stream().wait_stream(side)
-        _add_flipped[_tiles(tokens, height)](
-            y[:, rows], product, row_signs, owners.members, sigma, tokens, height, y.stride(0), product.stride(0)
-        )
+        raise
     return y
 
 
