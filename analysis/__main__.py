@@ -10,6 +10,7 @@ from nbclient import NotebookClient
 
 from analysis.report import RESULTS
 from analysis.runs import read_sweep
+from esopt import EsoptError
 
 NOTEBOOKS = Path(__file__).with_name("notebooks")
 
@@ -41,4 +42,7 @@ def _execute(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except EsoptError as error:
+        raise SystemExit(str(error)) from error

@@ -6,6 +6,8 @@ from typing import Any
 
 import yaml
 
+from esopt import EsoptError
+
 MEASURED = ("episodes", "prompt_tokens", "generated_tokens", "flops", "seconds", "peak_memory_bytes")
 
 
@@ -51,7 +53,14 @@ def _by_generation(path: Path) -> dict[int, dict[str, str]]:
     if not path.exists():
         return {}
     with path.open(encoding="utf-8-sig", newline="") as file:
-        return {int(row["generation"]): row for row in csv.DictReader(file)}
+        rows = csv.DictReader(file, skipinitialspace=True)
+        try:
+            return {int(row["generation"]): row for row in rows}
+        except (KeyError, TypeError, ValueError) as error:
+            raise EsoptError(
+                f"{path}, line {rows.line_num}: expected a whole number under `generation`, with commas between the "
+                "columns. If the file was edited, delete it and resume the run, which writes it again."
+            ) from error
 
 
 def _settings(folder: Path) -> dict[str, Any]:

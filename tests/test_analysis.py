@@ -3,10 +3,13 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from analysis import efficiency, sudoku_tables
 from analysis.data import by_run, estimate
 from analysis.report import Table
+from analysis.runs import read_run
+from esopt import EsoptError
 from experiments.results import ROOT
 
 
@@ -66,3 +69,12 @@ def test_a_users_sweep_averages_seeds_and_counts_unfinished_runs(train):
     assert first.startswith("| es.alpha=0.01 |") and "(n=2)" in first and first.endswith("| 0 |")
     assert second.startswith("| es.alpha=0.02 |") and "(n=2)" not in second and second.endswith("| 1 |")
     assert Path("my sweep/figures/learning_curves.png").exists()
+
+
+def test_a_table_that_a_spreadsheet_has_changed_is_named():
+    Path("config.yaml").write_text("seed: 0")
+    Path("eval.csv").write_text("\ufeffgeneration, reward, success\r\n0, 0.5, 0.25\r\n")
+    assert read_run(Path())[0]["success"] == "0.25"
+    Path("eval.csv").write_text("generation;reward;success\n0;0,5;0,25\n")
+    with pytest.raises(EsoptError, match=r"eval\.csv, line 2.*commas"):
+        read_run(Path())
