@@ -5,7 +5,7 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,20 @@ def arguments(**defaults: str) -> dict[str, str]:
         listed = " ".join(f"{key}={value}" for key, value in defaults.items())
         raise SystemExit(f"There is no argument {min(unknown)}. The arguments and their defaults: {listed}")
     return defaults | given
+
+
+def one_of(given: dict[str, str], key: str, known: Collection[str]) -> str:
+    if given[key] not in known:
+        raise SystemExit(f"{key} must be one of {', '.join(known)}.")
+    return given[key]
+
+
+def among(given: dict[str, str], key: str, known: Collection[str]) -> tuple[str, ...]:
+    """The values of a list with commas, each once."""
+    values = tuple(dict.fromkeys(given[key].split(",")))
+    if set(values) - set(known):
+        raise SystemExit(f"{key} must be among {', '.join(known)}.")
+    return values
 
 
 def provenance(device: str) -> dict[str, str]:

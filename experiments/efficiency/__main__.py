@@ -8,20 +8,17 @@ import torch
 
 from experiments.efficiency.measure import measure
 from experiments.efficiency.workloads import SCALES
-from experiments.results import ROOT, arguments, read_rows, write_rows
+from experiments.results import ROOT, among, arguments, one_of, read_rows, write_rows
 
 
 def main() -> None:
     given = arguments(scale="desk", workloads="all", contenders="all", out=str(ROOT / "results/efficiency"))
-    if (scale := given["scale"]) not in SCALES:
-        raise SystemExit(f"scale must be one of {', '.join(SCALES)}.")
+    scale = one_of(given, "scale", SCALES)
     cells = [(name, contender) for name, workload in SCALES[scale].items() for contender in workload.contenders]
     chosen = cells
     for position, key in enumerate(("workloads", "contenders")):
-        known, wanted = dict.fromkeys(cell[position] for cell in cells), given[key].split(",")
-        if wanted != ["all"]:
-            if set(wanted) - known.keys():
-                raise SystemExit(f"{key} must be among {', '.join(known)}.")
+        if given[key] != "all":
+            wanted = among(given, key, dict.fromkeys(cell[position] for cell in cells))
             chosen = [cell for cell in chosen if cell[position] in wanted]
 
     path = Path(given["out"], f"{scale}.csv")

@@ -8,15 +8,14 @@ from pathlib import Path
 
 import torch
 
-from experiments.results import ROOT, arguments, provenance, read_rows, write_rows
+from experiments.results import ROOT, arguments, one_of, provenance, read_rows, write_rows
 
 SCALES = {"desk": [], "smoke": ["es.generations=1", "es.population=2", "es.batch=1", "eval.episodes=2"]}
 
 
 def main() -> None:
     given = arguments(scale="desk", seeds="0,1,2", out=str(ROOT / "results/quickstart"))
-    if (scale := given["scale"]) not in SCALES:
-        raise SystemExit(f"scale must be {' or '.join(SCALES)}.")
+    scale = one_of(given, "scale", SCALES)
     origin, rows = provenance("cuda" if torch.cuda.is_available() else "cpu"), []
     for seed in given["seeds"].split(","):
         with tempfile.TemporaryDirectory() as run_dir:

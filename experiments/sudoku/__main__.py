@@ -1,14 +1,13 @@
 """python -m experiments.sudoku [scale=desk|smoke|paper] [key=value ...]: the README beside this file lists the keys."""
 
 import os
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from experiments.grid import Cell, Grid, Row
-from experiments.results import ROOT, arguments
+from experiments.results import ROOT, among, arguments, one_of
 from experiments.sudoku import cost, starting_model
 from experiments.sudoku.protocol import METHODS, SCALES
 from experiments.sudoku.tables import Tables
@@ -27,14 +26,14 @@ def main() -> None:
         runs=str(ROOT / "runs/sudoku"),
         out=str(ROOT / "results/sudoku"),
     )
-    [name], [plan] = _among(given, "scale", SCALES, 1), _among(given, "plan", ("false", "true"), 1)
-    scale, wanted, methods = SCALES[name], _among(given, "tables", TABLES), _among(given, "methods", METHODS)
+    name, plan = one_of(given, "scale", SCALES), one_of(given, "plan", ("false", "true"))
+    scale, wanted, methods = SCALES[name], among(given, "tables", TABLES), among(given, "methods", METHODS)
     scale = replace(
         scale,
         horizons=_numbers(given, "horizons", 1, 80 if name == "paper" else 35) or scale.horizons,
         populations=_numbers(given, "populations", 2, 65_536) or scale.populations,
         seeds=_numbers(given, "seeds", 0, 2**31) or scale.seeds,
-        noises=_among(given, "noises", ("shared", "independent")) if given["noises"] else scale.noises,
+        noises=among(given, "noises", ("shared", "independent")) if given["noises"] else scale.noises,
     )
     usual_jobs = 1 if name == "paper" else min(len(os.sched_getaffinity(0)), 8)
     jobs = max(_numbers(given, "jobs", 1, 256), default=usual_jobs)
@@ -100,13 +99,6 @@ def useful_horizons(scores: list[Row]) -> tuple[int, ...]:
 def _stop_on_failures(grid: Grid) -> None:
     if grid.failed:
         raise SystemExit("\n  ".join(["These cells failed. The same command tries them again.", *grid.failed]))
-
-
-def _among(given: dict[str, str], key: str, known: Collection[str], most: int = 99) -> tuple[str, ...]:
-    values = tuple(dict.fromkeys(given[key].split(",")))
-    if len(values) > most or set(values) - set(known):
-        raise SystemExit(f"{key} must be {'one of' if most == 1 else 'among'} {', '.join(known)}.")
-    return values
 
 
 def _numbers(given: dict[str, str], key: str, low: int, high: int) -> tuple[int, ...]:
