@@ -45,7 +45,7 @@ def _sudoku(members: int, problems: int, contenders: tuple[str, ...], model: str
 
 
 def _decode(members: int, problems: int) -> Workload:
-    """The 64 steps by which the scripts differ have contexts of 96 to 160 tokens."""
+    """The 64 steps by which the scripts differ have contexts of 90 to 154 tokens."""
     short, long = (_short(reply, prompt_words=74) for reply in (8, 72))
     timed = {"reference": 2, "independent": 2}
     return Workload("4B", members, problems, long, (*USUAL, "plain"), 256, timed, warm_up=long, shorter=short)
