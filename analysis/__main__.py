@@ -21,7 +21,8 @@ def main() -> None:
     if sys.argv[2:] or not folder.is_dir():
         raise SystemExit(f"{__doc__}\nGive one folder that exists, or none.")
     if given.startswith("results="):
-        os.environ["ESOPT_RESULTS"], names = str(folder), ["success", "memory", "flops", "wall_clock"]
+        os.environ["ESOPT_RESULTS"] = str(folder)
+        names = sorted({notebook.stem for notebook in NOTEBOOKS.glob("*.ipynb")} - {"sweep"})
     elif read_sweep(folder):
         os.environ["ESOPT_SWEEP"], names = str(folder), ["sweep"]
     else:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
+from needs import missing
 
 import esopt
 
@@ -105,7 +106,7 @@ def history():
 @pytest.fixture
 def real_data():
     if "ESOPT_TEST_DATA" not in os.environ:
-        missing("set ESOPT_TEST_DATA to a folder that holds the authors' sudoku/train.jsonl")
+        missing("set ESOPT_TEST_DATA to a folder that holds the papers' data, as the README says")
     return Path(os.environ["ESOPT_TEST_DATA"])
 
 
@@ -115,10 +116,6 @@ def kernel_device():
     if not find_spec("triton"):
         missing("needs Triton: pip install triton")
     return "cuda" if torch.cuda.is_available() else "cpu"
-
-
-def missing(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def pytest_runtest_setup(item):
