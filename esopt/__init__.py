@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from esopt.overrides import configure
     from esopt.reporting import Summary
     from esopt.rollout import Rollout, complete
+    from esopt.sandbox import Sandbox
     from esopt.tasks import Problem, Task, make_task
     from esopt.tensor_files import load_tensors, save_tensors
     from esopt.training import Generation, Hook
@@ -48,6 +49,7 @@ _LAZY = {
     "Hook": "training",
     "Problem": "tasks",
     "Rollout": "rollout",
+    "Sandbox": "sandbox",
     "Summary": "reporting",
     "Task": "tasks",
     "TransformersEngine": "engines.transformers",
@@ -86,6 +88,7 @@ __all__ = [
     "RLConfig",
     "Rollout",
     "SamplingConfig",
+    "Sandbox",
     "SudokuConfig",
     "Summary",
     "Task",
