@@ -7,6 +7,7 @@ from esopt.config import (
     BatchConfig,
     CluesConfig,
     Config,
+    CustomConfig,
     ESConfig,
     EvalConfig,
     GymConfig,
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     from esopt.rollout import Rollout, complete
     from esopt.sandbox import Sandbox
     from esopt.tasks import Problem, Task, make_task
+    from esopt.tasks.base import UserCodeTask
+    from esopt.tasks.records import read_records
     from esopt.tensor_files import load_tensors, save_tensors
     from esopt.training import Generation, Hook
 
@@ -53,6 +56,7 @@ _LAZY = {
     "Summary": "reporting",
     "Task": "tasks",
     "TransformersEngine": "engines.transformers",
+    "UserCodeTask": "tasks.base",
     "complete": "rollout",
     "configure": "overrides",
     "evaluate": "evaluation",
@@ -61,6 +65,7 @@ _LAZY = {
     "load_tensors": "tensor_files",
     "make_task": "tasks",
     "probe": "commands.probe",
+    "read_records": "tasks.records",
     "save_tensors": "tensor_files",
     "train": "methods",
 }
@@ -71,6 +76,7 @@ __all__ = [
     "Chat",
     "CluesConfig",
     "Config",
+    "CustomConfig",
     "ESConfig",
     "Episode",
     "EsoptError",
@@ -94,6 +100,7 @@ __all__ = [
     "Task",
     "TransformersEngine",
     "Update",
+    "UserCodeTask",
     "complete",
     "configure",
     "derive_seed",
@@ -103,6 +110,7 @@ __all__ = [
     "load_tensors",
     "make_task",
     "probe",
+    "read_records",
     "save_tensors",
     "train",
     "z_scores",

@@ -183,7 +183,19 @@ class PromptsConfig(UserCodeConfig):
     reward: str = ""  # module:function or file.py:function
 
 
-TASKS: dict[str, type[TaskConfig]] = {task.name: task for task in (CluesConfig, SudokuConfig, GymConfig, PromptsConfig)}
+@dataclass
+class CustomConfig(UserCodeConfig):
+    name: str = "custom"
+    env: str = ""  # module:Class, a subclass of Task, which is given these settings
+    args: dict[str, Any] = field(default_factory=dict)
+    train: str | None = None  # files, for a task that reads them
+    eval: str | None = None
+    validation: str | None = None
+
+
+TASKS: dict[str, type[TaskConfig]] = {
+    task.name: task for task in (CluesConfig, SudokuConfig, GymConfig, PromptsConfig, CustomConfig)
+}
 
 
 @dataclass
