@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from esopt.commands.probe import probe
     from esopt.engines.transformers import TransformersEngine
     from esopt.episode import Episode
-    from esopt.evaluation import evaluate
+    from esopt.evaluation import evaluate, playing
     from esopt.loading import load_engine
     from esopt.methods import train
     from esopt.methods.gradient import GradientTrainer
@@ -64,6 +64,7 @@ _LAZY = {
     "load_engine": "loading",
     "load_tensors": "tensor_files",
     "make_task": "tasks",
+    "playing": "evaluation",
     "probe": "commands.probe",
     "read_records": "tasks.records",
     "save_tensors": "tensor_files",
@@ -109,6 +110,7 @@ __all__ = [
     "load_engine",
     "load_tensors",
     "make_task",
+    "playing",
     "probe",
     "read_records",
     "save_tensors",
