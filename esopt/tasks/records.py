@@ -14,9 +14,9 @@ MAX_BYTES = 2 * 10**9  # rows are held in memory
 Rows = Iterator[tuple[str, Any]]
 
 
-def read_records(name: str, column: str) -> dict[str, dict[str, Any]]:
-    """The file's rows, each under its place in the file. Every row must have a value in `column`."""
-    path = Path(name).expanduser()
+def read_records(name: str, column: str, *synonyms: str) -> dict[str, dict[str, Any]]:
+    """The file's rows, each under its place in the file. Every row must have a value in `column`, or in a synonym."""
+    path, columns = Path(name).expanduser(), (column, *synonyms)
     readers = {".jsonl": _jsonl, ".ndjson": _jsonl, ".csv": _csv, ".tsv": _csv, ".parquet": _parquet}
     if not path.is_file():
         raise EsoptError(f"There is no file {name}.")
@@ -25,22 +25,26 @@ def read_records(name: str, column: str) -> dict[str, dict[str, Any]]:
     if path.stat().st_size > MAX_BYTES:
         raise EsoptError(f"{name} is larger than the limit of {MAX_BYTES / 1e9:g} GB.")
     try:
-        records = {f"{name}, {place}": row for place, row in readers[path.suffix.lower()](path, column)}
+        records = {f"{name}, {place}": row for place, row in readers[path.suffix.lower()](path, columns)}
     except UnicodeDecodeError as error:
         raise EsoptError(f"{name} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8').") from error
     for place, row in records.items():
         if not isinstance(row, dict):
             raise EsoptError(f"{place}: each line must be one JSON object.")
-        if column not in row:
-            raise EsoptError(f"{place}: no '{column}' among the fields {', '.join(row)}.")
-        if row[column] in (None, "", []):
-            raise EsoptError(f"{place}: '{column}' is empty.")
+        if not (found := next((name for name in columns if name in row), None)):
+            raise EsoptError(f"{place}: no {_either(columns)} among the fields {', '.join(row)}.")
+        if row[found] in (None, "", []):
+            raise EsoptError(f"{place}: '{found}' is empty.")
     if not records:
         raise EsoptError(f"{name} has no rows.")
     return records
 
 
-def _jsonl(path: Path, column: str) -> Rows:
+def _either(columns: tuple[str, ...]) -> str:
+    return " or ".join(f"'{column}'" for column in columns)
+
+
+def _jsonl(path: Path, columns: tuple[str, ...]) -> Rows:
     with path.open(encoding="utf-8-sig") as file:
         for number, line in enumerate(file, 1):
             if line.strip():
@@ -52,21 +56,21 @@ def _jsonl(path: Path, column: str) -> Rows:
                     ) from error
 
 
-def _csv(path: Path, column: str) -> Rows:
-    """Values stay text, as typed. The header is the first row that names `column`, and it shows the delimiter."""
+def _csv(path: Path, columns: tuple[str, ...]) -> Rows:
+    """Values stay text, as typed. The first row that names one of `columns` is the header, and shows the delimiter."""
     text = path.read_text(encoding="utf-8-sig")
     csv.field_size_limit(MAX_BYTES)
     candidates = []
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter)
         for _, row in zip(range(20), reader, strict=False):
-            if column in (cell.strip().lower() for cell in row):
+            if any(cell.strip().lower() in columns for cell in row):
                 candidates.append((reader.line_num, -len(row), delimiter, row))
                 break
     if not candidates:
-        raise EsoptError(f"{path}: no header with a '{column}' column. The file starts {text[:80]!r}.")
+        raise EsoptError(f"{path}: no header with a {_either(columns)} column. The file starts {text[:80]!r}.")
     header_end, _, delimiter, cells = min(candidates, key=lambda found: found[:2])
-    header = [column if cell.strip().lower() == column else cell.strip() for cell in cells]
+    header = [cell.strip().lower() if cell.strip().lower() in columns else cell.strip() for cell in cells]
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise EsoptError(f"{path}: the column '{repeated[0]}' appears twice.")
     width = max(index for index, name in enumerate(header) if name) + 1
@@ -88,7 +92,7 @@ def _csv(path: Path, column: str) -> Rows:
         raise EsoptError(f"{path}, line {header_end + reader.line_num}: a misplaced double quote ({error}).") from error
 
 
-def _parquet(path: Path, column: str) -> Rows:
+def _parquet(path: Path, columns: tuple[str, ...]) -> Rows:
     import pyarrow
     import pyarrow.parquet
 
