@@ -1,0 +1,110 @@
+"""python -m experiments.math_docvqa.data [tasks=math,docvqa] [ids=FILE] [out=DIR]: the paper's data, from the hub."""
+
+import json
+import random
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import esopt
+from esopt import EsoptError
+from experiments.math_docvqa.questions import QUESTION, question_text
+from experiments.results import ROOT, among, arguments
+
+DATA = ROOT / "runs/math_docvqa/data"
+Row = dict[str, Any]
+Splits = dict[str, list[Row]]
+
+
+def split_dapo(rows: Iterable[Row], ids: dict[str, list[str]] | None, sizes: tuple[int, int] = (400, 100)) -> Splits:
+    """The hub repeats each problem about 100 times. `ids` names the rows of a published split."""
+    wanted = {name for split in ("train", "test") for name in ids[split]} if ids else set()
+    distinct: dict[str, Row] = {}
+    named: dict[str, Row] = {}
+    for row in rows:
+        distinct.setdefault(_wording(row), row)
+        if row["extra_info"]["index"] in wanted:
+            named.setdefault(row["extra_info"]["index"], row)
+    if absent := wanted - named.keys():
+        raise EsoptError(f"{len(absent)} of the ids are not in DAPO-Math-17k, such as {min(absent)}.")
+    taken = set(map(_wording, named.values()))
+    rest = [distinct[wording] for wording in sorted(distinct.keys() - taken)]
+    random.Random(42).shuffle(rest)
+    train, test = sizes
+    if ids:
+        trained, tested = ([named[name] for name in ids[split]] for split in ("train", "test"))
+        return {"train": trained, "dapo": tested, "validation": rest[:test]}
+    return {"train": rest[:train], "dapo": rest[train : train + test], "validation": rest[train + test :][:test]}
+
+
+def split_docvqa(dataset: Any, folder: Path) -> Splits:
+    """The paper's 50 training questions, the next 100 for the test, and 50 more for validation. Saves their pages."""
+    order = list(range(len(dataset)))
+    random.Random(42).shuffle(order)
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    rows = []
+    for row in dataset.select(order[:200]):
+        image = f"images/{int(row['questionId'])}.png"
+        row["image"].save(folder / image)
+        rows.append({key: row[key] for key in ("questionId", "question", "answers")} | {"image": image})
+    return {"train": rows[:50], "docvqa": rows[50:150], "validation": rows[150:]}
+
+
+def download(task: str, out: Path, ids: dict[str, list[str]] | None = None) -> None:
+    import datasets
+
+    if task == "math":
+        splits = split_dapo(datasets.load_dataset("BytedTsinghua-SIA/DAPO-Math-17k", split="train"), ids)
+        splits["aime"] = list(datasets.load_dataset("MathArena/aime_2026", split="train"))
+    else:
+        pages = datasets.load_dataset("lmms-lab/DocVQA", "DocVQA", split="validation", revision="539088ef")
+        splits = split_docvqa(pages, out / task)
+    write_splits(splits, out / task)
+
+
+def from_samples(task: str, samples: Path, out: Path) -> None:
+    """Small splits for the smaller scales. The stand-in pages for DocVQA are split by page."""
+    file = samples.absolute() / task / ("dapo_sample.jsonl" if task == "math" else "questions.jsonl")
+    rows = list(esopt.read_records(str(file), *QUESTION).values())
+    if task == "math":
+        splits = {"train": rows[:30], "validation": rows[30:40], "dapo": rows[40:]}
+    else:
+        rows = [row | {"image": str(file.parent / row["image"])} for row in rows]
+        first = [row for row in rows if row["image"] == rows[0]["image"]]
+        splits = {"train": first[:-1], "validation": first[-1:], "docvqa": [row for row in rows if row not in first]}
+    write_splits(splits, out / task)
+
+
+def write_splits(splits: Splits, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, rows in splits.items():
+        draft = folder / f".{name}.part"
+        draft.write_text("".join(f"{json.dumps(row)}\n" for row in rows), encoding="utf-8")
+        draft.replace(folder / f"{name}.jsonl")
+
+
+def _wording(row: Row) -> str:
+    return "".join(question_text(row).split())
+
+
+def _read_ids(file: str) -> dict[str, list[str]]:
+    try:
+        ids = json.loads(Path(file).expanduser().read_bytes())
+        return {split: [name.removeprefix("dapo_") for name in ids[split]] for split in ("train", "test")}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise EsoptError(f'{file} must be JSON, as {{"train": [ids], "test": [ids]}}: {error}') from error
+
+
+def main() -> None:
+    given = arguments(tasks="math,docvqa", ids="", out=str(DATA))
+    ids = _read_ids(given["ids"]) if given["ids"] else None
+    for task in among(given, "tasks", ("math", "docvqa")):
+        download(task, Path(given["out"]).expanduser(), ids)
+        print(f"Wrote {Path(given['out'], task)}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (EsoptError, ConnectionError) as error:
+        raise SystemExit(str(error)) from error

@@ -1,0 +1,75 @@
+"""What is run at each scale, as arguments of `esopt train` over the presets."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+Settings = dict[str, object]
+
+SAMPLES = 4  # the 4 of Mean@4, Pass@4 and Max@4
+METHODS = ("base", "grpo", "es", "coevolution")
+TESTS = {"arithmetic": ("arithmetic",), "math": ("dapo", "aime"), "docvqa": ("docvqa",)}
+
+
+@dataclass(frozen=True)
+class Distilling:
+    base_samples: int = 16  # episodes on each training problem, for the skill of the untrained model
+    problems: int | None = None  # whose traces are analysed. None: all
+    candidates: int = 3  # skills, each from a seed of its own. Validation picks one.
+    max_tokens: int = 4096  # of a reply, when the agent is its own analyst
+    retries: int = 4
+
+
+@dataclass(frozen=True)
+class Study:
+    """One task at one scale."""
+
+    settings: Settings = field(default_factory=dict)
+    problems: int | None = None  # of each test, and of validation. None: all
+    seeds: tuple[int, ...] = (0,)
+    distilling: Distilling = field(default_factory=Distilling)
+    without_skills: tuple[int, ...] = ()  # seeds
+    other_base: str = ""  # a model that is only scored
+
+
+def _budget(generations: int, population: int, batch: int, group: int, groups: int) -> Settings:
+    es: Settings = {"es.generations": generations, "es.population": population, "es.batch": batch}
+    return es | {"rl.generations": generations, "rl.group": group, "rl.batch": groups}
+
+
+# With one validation episode, since the scores come from the test cells.
+_SMALL: Settings = {"task.processes": 1, "task.slow": False, "eval.every": 0, "eval.episodes": 1, "rl.keep": "last"}
+# A GRPO token costs four times the FLOPs of an ES token, so GRPO plays a quarter of the episodes.
+_ONE_STEP: Settings = {
+    **_SMALL,
+    **_budget(1, 4, 2, 2, 1),
+    "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "model.dtype": "auto",
+    "es.noise": "shared",
+    "task.args.turns": 2,
+    "sampling.max_tokens": 48,
+    "sampling.max_context": "null",
+}
+_BRIEF = Distilling(base_samples=1, problems=1, candidates=1, max_tokens=128, retries=0)
+_TERSE = replace(_BRIEF, max_tokens=4, candidates=2)
+_SMOKE = Study(_ONE_STEP | _budget(1, 2, 2, 2, 2) | {"sampling.max_tokens": 4}, 2, (0,), _TERSE)
+
+SCALES = {
+    "smoke": dict.fromkeys(TESTS, _SMOKE),
+    "desk": {
+        "arithmetic": Study(_SMALL, 24, (0, 1, 2), replace(_BRIEF, base_samples=2, problems=4), (1, 2)),
+        "math": Study(_ONE_STEP, 4, distilling=_BRIEF),
+        "docvqa": Study(_ONE_STEP, 4, distilling=_BRIEF),
+    },
+    "paper": dict.fromkeys(("math", "docvqa"), Study(other_base="Qwen/Qwen3.5-27B")),
+}
+
+
+def arguments_of(task: str, study: Study, method: str, files: dict[str, Path], more: Settings) -> list[str]:
+    """Training looks at validation problems only, and keeps its episodes for Trace2Skill."""
+    settings: Settings = {"preset": task, "method": "grpo" if method == "grpo" else "es"}
+    if files:
+        names = {"train": "train", "validation": "validation", "eval": TESTS[task][0]}
+        settings |= {f"task.{split}": files[name] for split, name in names.items()}
+    settings |= {"eval.split": "validation", "log.episodes": -1} | study.settings | more
+    unread = "es." if method == "grpo" else "rl."
+    return [f"{key}={value}" for key, value in settings.items() if not key.startswith(unread)]
