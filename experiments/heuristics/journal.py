@@ -1,0 +1,94 @@
+"""A search's stored state: search.json says what it is, and batches/ has a file for each finished batch."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from esopt import EsoptError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Candidate:
+    number: int  # from 1, in the order of the model's replies
+    parents: list[int]
+    reply: str
+    idea: str
+    code: str
+    cost: float  # infinite if the program is invalid, and null on disk
+    error: str
+    tokens: int
+
+    @property
+    def valid(self) -> bool:
+        return not self.error
+
+
+@dataclass(frozen=True)
+class Batch:
+    generation: int
+    operator: str
+    sigma: float  # 0: the weights were not perturbed
+    rewards: list[float] | None  # None: no update
+    candidates: list[Candidate]
+    generating_seconds: float
+    scoring_seconds: float
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @contextmanager
+    def opened(self, identity: dict[str, Any]) -> Iterator[None]:
+        """For the one process that may write, and only if the search began with this identity."""
+        (self.folder / "batches").mkdir(parents=True, exist_ok=True)
+        with (self.folder / ".lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise EsoptError(f"{self.folder} is in use by another search.") from None
+            path, now = self.folder / "search.json", {"format": FORMAT} | json.loads(json.dumps(identity))
+            if not path.exists() and not self._path(0).exists():
+                _write(path, now)
+            was = _read(path)
+            if changes := [f"{k} was {was.get(k)} and is now {v}" for k, v in now.items() if was.get(k) != v]:
+                raise EsoptError(f"Cannot resume {self.folder}: {'; '.join(changes)}.")
+            yield
+
+    def batches(self) -> list[Batch]:
+        found: list[Batch] = []
+        while (path := self._path(len(found))).exists():
+            batch = _read(path)
+            candidates = [Candidate(**c | {"cost": float("inf")} if c["error"] else c) for c in batch["candidates"]]
+            found.append(Batch(**batch | {"candidates": candidates}))
+        return found
+
+    def record(self, index: int, batch: Batch) -> None:
+        candidates = [asdict(c) | ({} if c.valid else {"cost": None}) for c in batch.candidates]
+        _write(self._path(index), asdict(batch) | {"candidates": candidates})
+
+    def _path(self, index: int) -> Path:
+        return self.folder / "batches" / f"{index:04}.json"
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise EsoptError(f"{path} is missing or damaged: {error}") from error
+
+
+def _write(path: Path, content: dict[str, Any]) -> None:
+    """Whole or not at all."""
+    with (draft := path.with_suffix(".part")).open("w") as file:
+        json.dump(content, file, indent=1, allow_nan=False)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
