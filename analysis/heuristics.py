@@ -72,7 +72,7 @@ def comparisons(scores: pd.DataFrame, beside_the_paper: bool) -> Table | None:
         rows.append(row | compare(where(scores, **plain), where(scores, **at), DIGITS.get(at["problem"], 3)))
     tally = ", ".join(f"{verdict} {count}" for verdict, count in Counter(row["ES"] for row in rows).items())
     caption = (
-        "Test cost of the best program, lower being better, and what ES takes off it: mean ± 95% interval over n seeds, "
+        "Test cost of the best program (lower is better) and what ES takes off it: mean ± 95% interval over n seeds, "
         "with a two-sided paired t-test. A difference with p of 0.05 or more is a tie, and one comparison in twenty "
         f"passes by chance. asp N=15 is also the training instance. ES: {tally}."
     )

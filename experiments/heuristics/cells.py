@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -16,7 +17,7 @@ from experiments.heuristics.settings import Settings
 from experiments.results import write_rows
 
 
-def search(folder: Path, settings: Settings, fingerprint: str) -> list[Row]:
+def search(folder: Path, settings: Settings, fingerprint: str = "") -> list[Row]:
     """The problem's fingerprint is in the cell's name, so an edited problem starts a new search."""
     with Scorer(load_problem(settings.problem), settings.seconds) as scorer:
         for batches in Search(settings, esopt.load_engine(settings.model), scorer).run(folder):
@@ -49,7 +50,7 @@ def report(folder: Path, batches: Sequence[Batch]) -> list[Row]:
     best: list[Candidate] = []
     for batch in batches:
         step = {"generation": batch.generation, "operator": batch.operator, "sigma": batch.sigma}
-        for c, reward in zip(batch.candidates, batch.rewards or [None] * len(batch.candidates), strict=True):
+        for c, reward in zip_longest(batch.candidates, batch.rewards or ()):
             texts = {name: as_text(getattr(c, name)) for name in ("error", "idea", "code")}
             outcome = {"parents": " ".join(map(str, c.parents)), "cost": c.cost if c.valid else None, "reward": reward}
             listed.append({"number": c.number} | step | outcome | texts)
@@ -94,7 +95,8 @@ def plot(folder: Path, progress: Sequence[Row]) -> None:
 
 
 def as_text(text: str) -> str:
-    """A spreadsheet would run a cell that starts with one of these as a formula."""
+    """For a CSV: a bare carriage return would end its row, and a spreadsheet would run what looks like a formula."""
+    text = "\n".join(text.splitlines())
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 

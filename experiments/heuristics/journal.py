@@ -66,8 +66,9 @@ class Journal:
         found: list[Batch] = []
         while (path := self._path(len(found))).exists():
             batch = _read(path)
-            candidates = [Candidate(**c | {"cost": float("inf")} if c["error"] else c) for c in batch["candidates"]]
-            found.append(Batch(**batch | {"candidates": candidates}))
+            stored = batch.pop("candidates")
+            candidates = [Candidate(**c | {"cost": float("inf")} if c["error"] else c) for c in stored]
+            found.append(Batch(**batch, candidates=candidates))
         return found
 
     def record(self, index: int, batch: Batch) -> None:

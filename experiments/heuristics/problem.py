@@ -5,13 +5,13 @@ import pickle
 import runpy
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, dataclass, fields
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from esopt import EsoptError
-from esopt.seeds import digest
 
 FOLDER = Path(__file__).with_name("problems")
 BUILT_IN = ("tsp", "kp", "asp", "aco_tsp", "aco_cvrp", "aco_bpp")
@@ -38,7 +38,7 @@ class Problem:
 
     def fingerprint(self) -> str:
         """Of its code and its training set."""
-        return digest([self.path.read_bytes(), pickle.dumps(self.instances("train"))])
+        return blake2b(self.path.read_bytes() + pickled(self.instances("train")), digest_size=8).hexdigest()
 
     def play_source(self) -> str:
         """All that the sandbox gets of the problem's file. Annotations are left unevaluated."""
@@ -50,10 +50,17 @@ def load_problem(name: str) -> Problem:
     path = Path(name).expanduser().absolute() if name.endswith(".py") else FOLDER / f"{name}.py"
     if not path.is_file():
         raise EsoptError(f"There is no problem {name}. Give one of {', '.join(BUILT_IN)}, or the path of a .py file.")
-    defined = runpy.run_path(str(path)) | {"path": path}
+    defined: dict[str, Any] = runpy.run_path(str(path)) | {"path": path}
     if lacking := [part.name for part in fields(Problem) if part.default is MISSING and part.name not in defined]:
         raise EsoptError(f"{path} is not a problem: it does not define {', '.join(lacking)}.")
     return Problem(**{part.name: defined[part.name] for part in fields(Problem) if part.name in defined})
+
+
+def pickled(data: Any) -> bytes:
+    try:
+        return pickle.dumps(data)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise EsoptError(f"An instance may hold only numbers, text, arrays and containers of them: {error}") from error
 
 
 def draw_points(seed: int, sets: dict[str, tuple[int, int]], name: str) -> np.ndarray:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from esopt import SamplingConfig
-from esopt.config import QUICKSTART_MODEL
 from experiments.heuristics.problem import BUILT_IN
 from experiments.heuristics.settings import METHODS, Settings
 
@@ -39,9 +38,9 @@ class Scale:
 
 
 _DESK = Settings(
-    model=QUICKSTART_MODEL,
+    model="HuggingFaceTB/SmolLM2-135M-Instruct",
     population=4,
-    sigma=3e-3,
+    sigma=3e-3,  # this and alpha are about half the quickstart's, whose replies are much shorter
     alpha=5e-3,
     noise="shared",
     sampling=SamplingConfig(max_tokens=24, temperature=1.0, top_p=0.98, top_k=20, stop=["\n"]),

@@ -3,7 +3,6 @@
 import base64
 import math
 import os
-import pickle
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,8 +16,7 @@ import numpy as np
 
 import esopt
 from esopt.sandbox import Process
-from esopt.sandbox.supervisor import WRITABLE
-from experiments.heuristics.problem import Problem
+from experiments.heuristics.problem import Problem, pickled
 
 SEED = 1234  # of the first instance, for the program and the solver alike
 TEST_ALLOWANCE = 100  # times the training set's seconds: test sets have more and larger instances
@@ -49,7 +47,7 @@ class Worker:
         if self._sandbox is None:
             files = {"/worker.py": Path(__file__).with_name("worker.py")}
             self._sandbox = esopt.Sandbox(files, memory_mb=MEMORY_MB, output_bytes=LONGEST_ANSWER)
-            self._process = self._sandbox.start(f"exec python /worker.py {LONGEST_ANSWER} {' '.join(WRITABLE)}")
+            self._process = self._sandbox.start(f"exec python /worker.py {LONGEST_ANSWER}")
             if self._process.ask("", timeout=120) != "clean":
                 complaint = self._process.stop().stderr
                 self.close()
@@ -75,7 +73,7 @@ class Worker:
                 self._sandbox = None
 
     def _ask(self, request: Any) -> str:
-        line, start = base64.b64encode(pickle.dumps(request)).decode(), time.monotonic()
+        line, start = base64.b64encode(pickled(request)).decode(), time.monotonic()
         reply = self._process.ask(line, timeout=self._patience)
         self._patience -= time.monotonic() - start
         if reply is None:

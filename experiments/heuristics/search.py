@@ -56,7 +56,7 @@ class Search:
         self.count = 0
 
     def run(self, folder: Path) -> Iterator[list[Batch]]:
-        """Replay what the folder holds and do the rest. Yields the batches so far: after each new one, and at the end."""
+        """Replay what the folder holds, and do the rest. Yields all batches after each new one, and at the end."""
         journal = Journal(folder)
         origin = {"weights": self.engine.fingerprint(), "problem_fingerprint": self.scorer.problem.fingerprint()}
         with journal.opened(asdict(self.settings) | origin):

@@ -92,7 +92,8 @@ def shortest_routes(distances: np.ndarray, appeal: np.ndarray, demands: np.ndarr
         paths = [_walk_routes(weights, demands, capacity) for _ in range(ANTS)]
         longest = max([len(path) for path in paths])
         for path in paths:
-            # As in the reference, an ant that is home early pays the depot's own distance for each step that it waits.
+            # An ant that is home early pays the depot's distance to itself, 1, for each step that it waits.
+            # The reference's costs are matched only with this: see the README.
             length = _length(distances, path) + (longest - len(path)) * distances[0, 0]
             for step in range(len(path) - 1):
                 pheromone[path[step], path[step + 1]] += 1 / length

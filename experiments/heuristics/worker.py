@@ -19,6 +19,7 @@ import sys
 import traceback
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,12 @@ import numpy.random
 
 PR_SET_DUMPABLE = 4
 FILE = "<program>"
+WRITABLE = ("/workspace", "/tmp", "/dev/shm")
 
 
-def serve(longest_line: int, writable: list[str]) -> None:
+def serve(longest_line: int) -> None:
     ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)  # a child cannot trace it, or open its descriptors
-    untouched, requests = _traces(writable), sys.stdin.buffer
+    untouched, requests = _traces(), sys.stdin.buffer
     while line := requests.readline():
         if line != b"\n":
             ours, theirs = socket.socketpair()
@@ -51,7 +53,7 @@ def serve(longest_line: int, writable: list[str]) -> None:
                     line = requests.readline()
             os.kill(child, signal.SIGKILL)
             os.waitpid(child, 0)
-        _say(b"clean\n" if _traces(writable) == untouched and _alone() else b"dirty\n")
+        _say(b"clean\n" if _traces() == untouched else b"dirty\n")
 
 
 def _say(line: bytes) -> None:
@@ -69,18 +71,11 @@ def _fate(child: int, unfinished: bytes) -> bytes:
     return b"!time\n" if ending.si_status == signal.SIGPROF else b"!it crashed with signal %d\n" % ending.si_status
 
 
-def _traces(writable: list[str]) -> list[Any]:
-    """What a child could change for the next: files, and the limits that it would inherit."""
+def _traces() -> list[Any]:
+    """What a child could leave for the next: processes, files, and changes to the limits that it would inherit."""
+    processes = set(Path("/proc").glob("[0-9]*"))
     limits = [resource.getrlimit(kind) for name, kind in vars(resource).items() if name.startswith("RLIMIT_")]
-    return [[os.stat(folder).st_ctime_ns for folder in writable], limits, os.sched_getaffinity(0)]  # noqa: PTH116
-
-
-def _alone() -> bool:
-    try:
-        os.kill(-1, 0)  # signal 0 is never sent: it asks whether the sandbox has any other process but its first
-    except ProcessLookupError:
-        return True
-    return False
+    return [processes, [Path(folder).stat().st_ctime_ns for folder in WRITABLE], limits, os.sched_getaffinity(0)]
 
 
 def _be_the_child(channel: socket.socket) -> None:
@@ -122,4 +117,4 @@ def _seed(seed: int) -> None:
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]), sys.argv[2:])
+    serve(int(sys.argv[1]))

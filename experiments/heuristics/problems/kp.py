@@ -25,7 +25,8 @@ Instance = tuple[float, np.ndarray, np.ndarray]
 
 
 def instances(name: str) -> list[Instance]:
-    return [(12.5 if len(items) == 50 else 25.0, *items.T.copy()) for items in draw_points(3333, SETS, name)]
+    columns = draw_points(3333, SETS, name).transpose(0, 2, 1).copy()
+    return [(12.5 if len(weights) == 50 else 25.0, weights, values) for weights, values in columns]
 
 
 def play(function: Callable[..., Any], instance: Instance) -> list[int]:
