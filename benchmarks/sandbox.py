@@ -3,7 +3,9 @@
 import subprocess
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import repeat
 from statistics import median, quantiles
 
 import psutil
@@ -35,6 +37,11 @@ def main() -> None:
     boxes: list[Sandbox] = []
     report("Sandbox()", [lambda: boxes.append(Sandbox())] * EPISODES)
     report(f"run('true'), among {EPISODES} sandboxes", [partial(box.run, "true") for box in boxes] * 3)
+    with ThreadPoolExecutor(EPISODES) as threads:
+        report(
+            f"run('true'), in all {EPISODES} at once",
+            [lambda: list(threads.map(Sandbox.run, boxes, repeat("true")))] * 20,
+        )
     held = sum(process.memory_full_info().pss for process in psutil.Process().children(recursive=True))
     report("close()", [box.close for box in boxes])
     print(f"An idle sandbox's processes hold {held / EPISODES / 1e6:.1f} MB.")

@@ -11,6 +11,7 @@ import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -204,6 +205,14 @@ def test_sandboxes_outlive_the_threads_that_made_them():
         assert [int(outcome.stdout) for outcome in outcomes] == list(range(24))
     for box in boxes:
         box.close()
+
+
+def test_many_episodes_run_at_once_each_with_its_own_files():
+    with ExitStack() as stack:
+        boxes = [stack.enter_context(Sandbox(processes=2)) for _ in range(32)]
+        workers = [box.start("read -r mine; echo $mine >> note; echo ready; read; cat note") for box in boxes]
+        assert [worker.ask(str(number)) for number, worker in enumerate(workers)] == ["ready"] * 32
+        assert [int(worker.finish("\n").stdout) for worker in workers] == list(range(32))
 
 
 def test_an_interrupted_call_leaves_the_sandbox_usable(box):
