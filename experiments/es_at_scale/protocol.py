@@ -41,7 +41,7 @@ _ON_A_CPU: Settings = {"model.dtype": "float32", "es.noise": "shared", "rl.gradi
 _DESK = {
     "conciseness": Study(
         models=_SMALL,
-        seeds=(0, 1),
+        seeds=(0,),
         settings=_ON_A_CPU
         | {
             "task.args.guided": True,
@@ -57,14 +57,16 @@ _DESK = {
             "es": [{"es.sigma": sigma, "es.alpha": 2 * sigma} for sigma in (3e-3, 5e-3)],
             "grpo": [{"rl.learning_rate": rate} for rate in (3e-5, 1e-4)],
         },
+        swept={"grpo": [{"rl.kl": beta} for beta in (0.0167, 1.0)]},  # the paper's best, and its largest
         samples=4,
     ),
+    "easy_countdown": Study(models=_SMALL, seeds=(0,)),
     "countdown": Study(
         models=_SMALL,
         seeds=(0,),
         settings=_ON_A_CPU
         | {
-            "sampling.max_tokens": 48,
+            "sampling.max_tokens": 32,
             "eval.episodes": 8,
             "es.population": 8,
             "es.batch": 1,
@@ -74,13 +76,12 @@ _DESK = {
             "rl.generations": 1,
         },
     ),
-    "easy_countdown": Study(models=_SMALL, seeds=(0, 1)),
 }
 
 _BRIEF: Settings = {"sampling.max_tokens": 4, "eval.episodes": 2, "es.population": 4, "rl.group": 4}
 _BRIEF |= {f"{section}.{key}": 1 for section in ("es", "rl") for key in ("generations", "batch")}
 _SMOKE = {
-    name: replace(study, seeds=(0,), settings=study.settings | _BRIEF, samples=min(study.samples, 2))
+    name: replace(study, settings=study.settings | _BRIEF, swept={}, samples=min(study.samples, 2))
     for name, study in _DESK.items()
 }
 SCALES = {"smoke": _SMOKE, "desk": _DESK, "paper": _PAPER}
