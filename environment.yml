@@ -17,4 +17,4 @@ dependencies:
       - pandas==3.1.2
       - matplotlib==3.11.2
       - pytest==9.2.0
-      - -e .[analysis,baselines,tensorboard]
+      - -e .[experiments,ray,slurm,tensorboard]
