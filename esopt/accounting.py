@@ -16,7 +16,12 @@ from esopt.episode import FAILURES, Episode
 class Meter:
     """Measures its `with` block. Host memory is this process's resident size, sampled every 20 ms."""
 
+    def __init__(self, engine: object = None) -> None:
+        """An engine that works in other processes has `peaks()`: their readings since it was last called."""
+        self._peaks_elsewhere = getattr(engine, "peaks", dict)
+
     def __enter__(self) -> "Meter":
+        self._peaks_elsewhere()
         torch = sys.modules.get("torch")
         self._cuda = torch.cuda if torch and torch.cuda.is_initialized() else None
         if self._cuda:
@@ -28,17 +33,17 @@ class Meter:
         self._start = time.perf_counter()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         if self._cuda:
             self._cuda.synchronize()
         seconds = time.perf_counter() - self._start
         self._over.set()
         self._sampler.join()
-        self.readings = {
-            "seconds": round(seconds, 4),
+        self.peaks = {
             "peak_memory_bytes": self._cuda.max_memory_allocated() if self._cuda else self._host_peak,
             "peak_host_memory_bytes": self._host_peak,
-        }
+        } | ({} if error else self._peaks_elsewhere())
+        self.readings = {"seconds": round(seconds, 4)} | self.peaks
 
     def _sample(self) -> None:
         process = psutil.Process()

@@ -25,6 +25,7 @@ Common keys: run_dir seed preset model.name model.dtype task(clues|sudoku|gym|pr
   es.population es.generations es.batch es.sigma es.sigma_end es.alpha es.noise(shared|independent)
   sampling.max_tokens sampling.temperature eval.episodes eval.every
 Baselines, from the checkout: method=grpo|ppo rl.group rl.generations rl.batch rl.learning_rate
+More hardware: engine=vllm workers=N cluster=ADDRESS, and for a sweep hydra/launcher=submitit_slurm
 Your own environment: task=gym task.env=my_module:MyEnv
 Add --cfg to print the settings instead of running."""
 

@@ -203,8 +203,8 @@ class Config:
     run_dir: str | None = None  # None: a folder under runs/, named after the settings
     seed: int = _number(0, 0)
     method: str = _one_of(*METHODS)
-    engine: str = _one_of("transformers")
-    workers: int = _one_of(1)
+    engine: str = _one_of("transformers", "vllm")
+    workers: int = _number(1, 1, 4096)  # engines, each in a Ray actor if there are several
     skill: str = ""  # text added to every episode's system message
     hook: str | None = None  # module:function, called after each generation
     model: ModelConfig = field(default_factory=ModelConfig)
@@ -216,6 +216,8 @@ class Config:
     log: LogConfig = field(default_factory=LogConfig)
     rl: RLConfig = field(default_factory=RLConfig)
     ppo: PPOConfig = field(default_factory=PPOConfig)
+    cluster: str | None = None  # the address of a Ray cluster for the workers; None: this machine
+    vllm: dict[str, Any] = field(default_factory=dict)  # arguments of vLLM's engine
 
     @property
     def sections(self) -> tuple[str, ...]:

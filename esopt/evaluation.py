@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from statistics import fmean
@@ -122,11 +122,11 @@ def playing(config: Config, generation: int | str) -> Iterator[tuple[Rollout, Po
     task = make_task(config.task)
     with task.environments() as environments:
         check_task(task, environments)
-        policy = Policy(config, history)
-        policy.advance(number)
-        rollout = Rollout(policy.engine, task, environments, config.sampling)
-        rollout.skill = policy.skill
-        yield rollout, policy
+        with closing(Policy(config, history)) as policy:
+            policy.advance(number)
+            rollout = policy.rollout(task, environments, config.sampling)
+            rollout.skill = policy.skill
+            yield rollout, policy
 
 
 def choose(config: Config, generation: int | str) -> tuple[History | None, int]:
@@ -149,7 +149,8 @@ def choose(config: Config, generation: int | str) -> tuple[History | None, int]:
 def _best(run: RunDirectory, given: Config) -> int:
     """By validation reward under the run's own settings, the later of equals. Scores are kept in validation.csv."""
     config = configure(f"run_dir={run.path}")
-    config.model, config.batch = given.model, given.batch
+    for key in ("model", "batch", "engine", "workers", "cluster", "vllm"):  # where and how it runs
+        setattr(config, key, getattr(given, key))
     task = make_task(config.task)
     board, last = Scoreboard(run, config, task, "validation"), len(run.history)
     if missing := board.missing(last, last):

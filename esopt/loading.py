@@ -3,33 +3,60 @@
 torch is imported only when a checkpoint is opened, so that mistakes in the settings are reported at once.
 """
 
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from esopt.config import BatchConfig, Config, ModelConfig, validate
+from esopt.config import BatchConfig, Config, ModelConfig, SamplingConfig, validate
+from esopt.environments.sessions import Environments
 from esopt.errors import EsoptError
 from esopt.history import History, Line, Record, Snapshot
+from esopt.rollout import Rollout
+from esopt.tasks import Task
 
 if TYPE_CHECKING:
-    from esopt.checkpoint import Checkpoint
     from esopt.engines import Engine
 
 
-def load_engine(model: ModelConfig | str, batch: BatchConfig | None = None) -> "Engine":
-    """An engine on a chat model, by hub name or folder."""
-    config = Config(model=ModelConfig(model) if isinstance(model, str) else model, batch=batch or BatchConfig())
+def load_engine(model: Config | ModelConfig | str, batch: BatchConfig | None = None) -> "Engine":
+    """An engine on a chat model, by hub name or folder. A whole `Config` also chooses `engine` and `workers`."""
+    model = ModelConfig(model) if isinstance(model, str) else model
+    config = Config(model=model) if isinstance(model, ModelConfig) else model
+    config = replace(config, batch=batch or config.batch)
     validate(config)
-    return open_checkpoint(config, None).engine(config.batch, Path())
+    return open_engine(config, Path())[0]
 
 
-def open_checkpoint(config: Config, history: History | None) -> "Checkpoint":
-    """The base model, in the revision and dtype that the history names."""
+def open_engine(config: Config, spill_dir: Path) -> tuple["Engine", dict[str, Any]]:
+    """The engine, and the name, revision and dtype of the model that it holds."""
+    if config.workers > 1:
+        from esopt.engines.pool.cluster import connected
+
+        with ExitStack() as connection:
+            options = connection.enter_context(connected(config))
+            from esopt.engines.pool.engine import Pool  # not before: `connected` says if Ray is missing
+
+            pool = Pool(config, spill_dir, options, connection)
+            return pool, dict(pool.base)
     from esopt.checkpoint import Checkpoint
 
-    return Checkpoint(_pinned(config.model, history.origin.model) if history and history.origin else config.model)
+    checkpoint = Checkpoint(config.model)
+    base = {"name": config.model.name, "revision": checkpoint.revision, "dtype": checkpoint.dtype_name}
+    if config.engine == "vllm":
+        from esopt.engines.vllm.engine import VllmEngine
+
+        return VllmEngine(checkpoint, config, spill_dir), base
+    return checkpoint.engine(config.batch, spill_dir), base
+
+
+def base_model(config: Config, history: History | None) -> ModelConfig:
+    """In the revision and dtype that the history names."""
+    return _pinned(config.model, history.origin.model) if history and history.origin else config.model
 
 
 class Policy:
@@ -37,24 +64,30 @@ class Policy:
 
     def __init__(self, config: Config, history: History | None, engine: "Engine | None" = None) -> None:
         self.base: dict[str, Any] = {"name": config.model.name, "revision": None, "dtype": config.model.dtype}
+        self.close: Callable[[], object] = bool  # an engine that was given is its owner's to close
         if engine is None:
-            checkpoint = open_checkpoint(config, history)
-            self.base |= {"revision": checkpoint.revision, "dtype": checkpoint.dtype_name}
-            engine = checkpoint.engine(config.batch, Path() if history is None else history.path.parent)
+            spill_dir = Path() if history is None else history.path.parent
+            engine, self.base = open_engine(replace(config, model=base_model(config, history)), spill_dir)
+            self.close = getattr(engine, "close", bool)
         self.engine, self.skill, self.generation, self._history = engine, config.skill, 0, history
         if history is not None:
             self.base["fingerprint"] = engine.fingerprint()
         if history and history.origin and (recorded := history.origin.model)["fingerprint"] != self.base["fingerprint"]:
+            self.close()
             raise EsoptError(
                 f"{config.model.name} is not the base model of this run: its weights differ from those of "
                 f"{recorded['name']} (revision {recorded['revision']}), on which the history was made."
             )
 
+    def rollout(self, task: Task, environments: Environments, sampling: SamplingConfig) -> Rollout:
+        """A pool has a rollout of its own, which runs the environments on its workers."""
+        return getattr(self.engine, "rollout", partial(Rollout, self.engine))(task, environments, sampling)
+
     @property
     def model(self) -> Any:
         """The torch module, for methods that store weights."""
         if not hasattr(self.engine, "model"):
-            raise EsoptError(f"GRPO and PPO need a TransformersEngine, not a {type(self.engine).__name__}.")
+            raise EsoptError("GRPO and PPO need a TransformersEngine: engine=transformers and workers=1.")
         return self.engine.model
 
     def advance(self, generation: int) -> None:

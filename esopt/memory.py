@@ -2,11 +2,14 @@
 
 import ctypes
 import logging
+import os
 import platform
 import tempfile
 import weakref
+from io import FileIO
 from mmap import PAGESIZE
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -55,21 +58,51 @@ def reuse_freed_memory() -> None:
 
 def host_zeros(size: int, spill_dir: Path, pinned: bool = False) -> Tensor:
     """`size` zero bytes in host memory or, if they would crowd it, mapped from a nameless file in `spill_dir`."""
+    if not _fits(size, spill_dir):
+        with tempfile.TemporaryFile(dir=spill_dir) as file:
+            return torch.from_numpy(np.memmap(file, dtype=np.uint8, mode="w+", shape=size))
+    if not pinned:
+        return torch.zeros(size, dtype=torch.uint8)
+    memory = np.empty(size + 2 * PAGESIZE, np.uint8)
+    start = -memory.ctypes.data % PAGESIZE  # whole pages get pinned, and must hold nothing else
+    return _pin(torch.from_numpy(memory)[start : start + size].zero_(), memory)
+
+
+class Address(NamedTuple):
+    """Where the other processes of this machine find a `SharedBytes`."""
+
+    path: str
+    in_memory: bool
+
+
+class SharedBytes:
+    """Like `host_zeros`, for several processes. The file has no name, so it goes when the last of them does."""
+
+    def __init__(self, size: int, spill_dir: Path) -> None:
+        in_memory = _fits(size, spill_dir)
+        self._file = FileIO(os.memfd_create("weights"), "r+") if in_memory else tempfile.TemporaryFile(dir=spill_dir)  # noqa: SIM115
+        os.posix_fallocate(self._file.fileno(), 0, size)
+        self.address = Address(f"/proc/{os.getpid()}/fd/{self._file.fileno()}", in_memory)
+
+
+def mapped(address: Address, pinned: bool) -> Tensor:
+    memory = np.memmap(address.path, dtype=np.uint8, mode="r+")
+    return _pin(torch.from_numpy(memory), memory) if pinned and address.in_memory else torch.from_numpy(memory)
+
+
+def _fits(size: int, spill_dir: Path) -> bool:
     if size <= 0.8 * host_memory()[1]:
-        return _pinned_zeros(size) if pinned else torch.zeros(size, dtype=torch.uint8)
+        return True
     needed = f"{size / 1e9:.1f} GB of master weights"
     if size > psutil.disk_usage(str(spill_dir)).free:
         raise EsoptError(f"{needed} fit neither in host memory nor on the disk of {spill_dir}.")
     log.warning(f"{needed} do not fit in host memory. They are mapped from {spill_dir}, which is slower.")
-    with tempfile.TemporaryFile(dir=spill_dir) as file:
-        return torch.from_numpy(np.memmap(file, dtype=np.uint8, mode="w+", shape=size))
+    return False
 
 
-def _pinned_zeros(size: int) -> Tensor:
+def _pin(block: Tensor, owner: np.ndarray) -> Tensor:
     """A GPU copies pinned memory several times faster. Torch's own would round the size up to a power of two."""
-    memory, runtime = np.empty(size + 2 * PAGESIZE, np.uint8), torch.cuda.cudart()
-    start = -memory.ctypes.data % PAGESIZE  # whole pages get pinned, and must hold nothing else
-    zeros = torch.from_numpy(memory)[start : start + size].zero_()
-    torch.cuda.check_error(runtime.cudaHostRegister(zeros.data_ptr(), size, 0))
-    weakref.finalize(memory, runtime.cudaHostUnregister, zeros.data_ptr()).atexit = False
-    return zeros
+    runtime = torch.cuda.cudart()
+    torch.cuda.check_error(runtime.cudaHostRegister(block.data_ptr(), len(block), 0))
+    weakref.finalize(owner, runtime.cudaHostUnregister, block.data_ptr()).atexit = False
+    return block

@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 
 FILE_KEYS = ("task.train", "task.eval", "task.validation")
 CODE_KEYS = ("task.env", "task.reward", "hook")
-TEXT_KEYS = ("run_dir", "out", "skill", "model.name", "model.revision", *FILE_KEYS, *CODE_KEYS)  # taken as typed
-OPEN_SECTIONS = ("task.args", "task.eval_args")  # any key may follow
+TEXT_KEYS = ("run_dir", "out", "skill", "cluster", "model.name", "model.revision", *FILE_KEYS, *CODE_KEYS)  # as typed
+OPEN_SECTIONS = ("task.args", "task.eval_args", "vllm")  # any key may follow
 
 
 def configure(*arguments: str) -> Config:
@@ -154,6 +154,8 @@ def _build(task: str, settings: list[tuple[str, Any]]) -> Config:
 
 
 def _unknown_key(key: str, known: list[str], task: str) -> str:
+    if key.startswith(("hydra/launcher", "hydra.launcher.")):
+        return f"{key} is for sweeps. Add -m, also for a single run."
     owners = [name for name, kind in TASKS.items() if key.startswith("task.") and hasattr(kind(), key.split(".")[1])]
     if owners and task not in owners:
         return f"{key} is a setting of task={' and task='.join(owners)}, and the task is {task}."

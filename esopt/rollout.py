@@ -45,21 +45,28 @@ class Rollout:
         self, members: Sequence[Member | None], problems: Sequence[Problem], seed: int, common_sampling: bool = True
     ) -> list[list[Episode]]:
         """Every member plays every problem: [member][problem]. `[None]` is the unperturbed model."""
-        table = [
-            [
-                Episode(member, problem, derive_seed(seed, index, 0 if common_sampling else member))
+        table: list[list[Episode]] = []
+        for group in _groups(self.engine, members):
+            episodes = [
+                Episode(member - group.start, problem, derive_seed(seed, index, 0 if common_sampling else member))
+                for member in range(len(members))[group]
                 for index, problem in enumerate(problems)
             ]
-            for member in range(len(members))
-        ]
-        for group in _groups(self.engine, members):
-            with self.engine.decoder(members[group], self.sampling) as decoder:
-                self._play_all(decoder, [episode for row in table[group] for episode in row], group.start)
-                self.computed_tokens += decoder.computed_tokens
+            self.play_together(members[group], episodes)
+            table += [episodes[row * len(problems) : (row + 1) * len(problems)] for row in range(len(members[group]))]
+        for member, row in enumerate(table):
+            for episode in row:
+                episode.member = member
         self._score_failures([episode for row in table for episode in row])
         return table
 
-    def _play_all(self, decoder: Decoder, episodes: list[Episode], first_member: int) -> None:
+    def play_together(self, members: Sequence[Member | None], episodes: list[Episode]) -> None:
+        """Fill in `episodes`, on one decoder. Each names its member by its place in `members`."""
+        with self.engine.decoder(members, self.sampling) as decoder:
+            self._play_all(decoder, episodes)
+            self.computed_tokens += decoder.computed_tokens
+
+    def _play_all(self, decoder: Decoder, episodes: list[Episode]) -> None:
         unstarted = deque(enumerate(episodes))
         live: dict[int, _Live] = {}
         stepping: list[_Live] = []
@@ -73,7 +80,7 @@ class Rollout:
                 stepping.append(live[number])
             due = self._due(stepping, clock, decoder.busy)
             stepping = [item for item in stepping if item not in due]
-            for item, request in self._requests(list(due), first_member):
+            for item, request in self._requests(list(due)):
                 if request:
                     decoder.submit(request)
                 else:
@@ -99,7 +106,7 @@ class Rollout:
             return {}
         return dict.fromkeys(item for item in stepping if not busy or clock - item.since >= PATIENCE)
 
-    def _requests(self, due: list[_Live], first_member: int) -> Iterator[tuple[_Live, Request | None]]:
+    def _requests(self, due: list[_Live]) -> Iterator[tuple[_Live, Request | None]]:
         """Each episode's next request, or None if it is over."""
         chat, sampling = self.engine.chat, self.sampling
         observed: dict[_Live, Transition] = {}
@@ -125,7 +132,7 @@ class Rollout:
             lasting = len(prompt) - chat.rewritten_tail(sampling.thinking) if item.conversation.grows else 0
             seed = derive_seed(episode.seed, len(episode.turns))
             episode.turns.append(Turn(transition.observation, array("i", prompt)))
-            yield item, Request(item.number, episode.member - first_member, prompt, limit, seed, lasting)
+            yield item, Request(item.number, episode.member, prompt, limit, seed, lasting)
 
     def _take(self, result: Transition | Fault, episode: Episode) -> Transition | None:
         """Record the environment's answer, and return it if the episode goes on."""
@@ -172,13 +179,25 @@ def complete(
         raise EsoptError(f"A prompt of {longest:,} tokens leaves no room in a context of {context:,}.")
     replies: list[Reply] = []
     for group in _groups(engine, members):
-        with engine.decoder(members[group], sampling) as decoder:
-            for index, prompt in enumerate(tokens[group], group.start):
-                limit = min(sampling.max_tokens, context - len(prompt))
-                decoder.submit(Request(index, index - group.start, prompt, limit, derive_seed(seed, index)))
-            while decoder.busy:
-                replies += decoder.step()
+        requests = [
+            Request(i, i - group.start, prompt, min(sampling.max_tokens, context - len(prompt)), derive_seed(seed, i))
+            for i, prompt in enumerate(tokens[group], group.start)
+        ]
+        replies += answer(engine, members[group], requests, sampling)[0]
     return sorted(replies, key=lambda reply: reply.episode)
+
+
+def answer(
+    engine: Engine, members: Sequence[Member | None], requests: Sequence[Request], sampling: SamplingConfig
+) -> tuple[list[Reply], int]:
+    """The replies from one decoder, and how many tokens it computed."""
+    replies: list[Reply] = []
+    with engine.decoder(members, sampling) as decoder:
+        for request in requests:
+            decoder.submit(request)
+        while decoder.busy:
+            replies += decoder.step()
+        return replies, decoder.computed_tokens
 
 
 def _context(engine: Engine, sampling: SamplingConfig) -> int:

@@ -19,7 +19,7 @@ from esopt.seeds import digest
 
 # Settings that may change on resuming. Models, data and code are compared by content, so they may move.
 FREE_SETTINGS = (
-    "run_dir engine workers eval batch log es.generations model.name model.revision model.device "
+    "run_dir engine workers cluster vllm eval batch log es.generations model.name model.revision model.device "
     "task.eval_args task.train task.eval task.validation task.processes task.timeout task.slow "
     "rl.generations rl.micro_batch_tokens rl.gradient_checkpointing rl.keep"
 )
@@ -27,7 +27,8 @@ FREE_SETTINGS = (
 
 def default_path(config: Config) -> str:
     settings = config.in_use()
-    del settings["batch"]["kernels"]  # not in the names that earlier runs have, which the same command must find
+    # Not in the names that earlier runs have, which the same command must find.
+    del settings["batch"]["kernels"], settings["cluster"], settings["vllm"]
     return f"runs/{config.task.name}-{digest(settings)}"
 
 

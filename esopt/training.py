@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean, pstdev
 
@@ -80,21 +81,21 @@ class Trainer(ABC):
                     more = f"{config.sections[0]}.generations"
                     log.info(f"{run.path} is finished already. To extend it, give it as run_dir with more {more}.")
                 else:
-                    policy = Policy(config, run.history, engine)
-                    origin = run.history.origin or Origin(policy.base, fingerprint, last)
-                    rollout = Rollout(policy.engine, task, environments, config.sampling)
-                    trainer = cls(config, origin, policy, rollout, board, reporter, hook)
-                    run.save_settings(replace(config, run_dir=None))
-                    verb = "Resuming" if run.history else "Training"
-                    log.info(f"{verb} {config.model.name} on {config.task.name} in {run.path}")
-                    trainer.run_to_end()
+                    with closing(Policy(config, run.history, engine)) as policy:
+                        origin = run.history.origin or Origin(policy.base, fingerprint, last)
+                        rollout = policy.rollout(task, environments, config.sampling)
+                        trainer = cls(config, origin, policy, rollout, board, reporter, hook)
+                        run.save_settings(replace(config, run_dir=None))
+                        verb = "Resuming" if run.history else "Training"
+                        log.info(f"{verb} {config.model.name} on {config.task.name} in {run.path}")
+                        trainer.run_to_end()
                 return reporter.finish(config.eval.split, board.scores)
 
     def generation(self) -> Line:
         """Ask for members, roll out, score, tell, record."""
         config, number = self.config, len(self.history) + 1
         self.rollout.skill, self.rollout.computed_tokens = self.policy.skill, 0
-        with Meter() as meter:
+        with Meter(self.engine) as meter:
             members = self.ask()
             problems = self.task.training_problems(config.seed, number - 1, config.schedule.batch)
             played = self.play(members, problems, derive_seed(config.seed, "sampling", number))

@@ -5,6 +5,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
 import pytest
 import tiny
 import torch
@@ -121,3 +122,9 @@ def kernel_device():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("vllm") and not find_spec("vllm"):
+        missing("needs vLLM: pip install '.[vllm]'")
+    if item.get_closest_marker("ray"):  # the head of a test cluster probes cloud metadata addresses
+        networks = {name for name, interface in psutil.net_if_stats().items() if interface.isup}
+        if not os.environ.get("ESOPT_TEST_RAY") or networks != {"lo"}:
+            missing("starts Ray: needs ESOPT_TEST_RAY=1, in a network namespace that has only loopback")

@@ -10,6 +10,8 @@ import time
 import uuid
 from pathlib import Path
 
+import psutil
+
 
 class Letters:
     """Rewards replies that are made of letters."""
@@ -176,3 +178,21 @@ class BrokenReset(Letters):
 def on_main_thread(reply, row):
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # as math-verify's time limit does; only the main thread may
     return threading.current_thread() is threading.main_thread() and row["answer"] == "007"
+
+
+class Fatal(Letters):
+    """Kills the Ray worker whose id is the name of a file in `victims`, in mid-episode. It notes who plays."""
+
+    def __init__(self, folder, pause=0.0):
+        super().__init__()
+        self.folder, self.pause = Path(folder), pause
+
+    def step(self, reply):
+        worker = os.getppid()
+        with (self.folder / "players").open("a") as file:
+            print(worker, file=file)
+        for victim in (self.folder / "victims" / name for name in (str(worker), "all")):
+            if victim.exists() and self.turn == 1 and psutil.Process(worker).name().startswith("ray::"):
+                os.kill(worker, signal.SIGKILL)
+        time.sleep(self.pause if (self.folder / f"slow-{worker}").exists() else 0)
+        return super().step(reply)

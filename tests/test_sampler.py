@@ -6,7 +6,8 @@ import transformers
 from esopt import SamplingConfig
 from esopt.chat import Chat
 from esopt.engines import Request
-from esopt.engines.transformers.sampler import Draft, Sampler, _highest
+from esopt.engines.drafts import Draft
+from esopt.engines.transformers.sampler import Sampler, _highest
 
 CHAT = Chat(tiny.tokenizer())
 END = 257

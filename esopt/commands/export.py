@@ -6,7 +6,7 @@ from pathlib import Path
 from esopt.config import Config
 from esopt.errors import EsoptError
 from esopt.evaluation import as_config, choose
-from esopt.loading import Policy, open_checkpoint
+from esopt.loading import Policy, base_model
 
 
 def export(run: Config | str | Path, out: str | Path, generation: int | str = "last") -> Path:
@@ -17,7 +17,9 @@ def export(run: Config | str | Path, out: str | Path, generation: int | str = "l
     history, number = choose(config, generation)
     if history is None:
         raise EsoptError("export needs run_dir=DIR.")
-    checkpoint = open_checkpoint(config, history)
+    from esopt.checkpoint import Checkpoint
+
+    checkpoint = Checkpoint(base_model(config, history))
     engine = checkpoint.engine(config.batch, history.path.parent)
     policy = Policy(config, history, engine)
     policy.advance(number)

@@ -1,5 +1,7 @@
 """Plays one training problem in the terminal: by hand, or by a model."""
 
+from dataclasses import replace
+
 from esopt.chat import Message
 from esopt.config import Config
 from esopt.environments.protocol import Fault, Observation
@@ -17,7 +19,7 @@ def play(config: Config, watch: bool, problem: int = 0, generation: int | str = 
         raise EsoptError(f"problem must be a number from 0 to {len(seeds) - 1}, not {problem}.")
     chosen = Problem("train", seeds[problem])
     if watch:
-        _watch(config, chosen, generation)
+        _watch(replace(config, workers=1), chosen, generation)
     else:
         _by_hand(task, chosen, config.skill)
 

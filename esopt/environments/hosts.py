@@ -98,6 +98,11 @@ class ProcessHost:
         assert self._fingerprint
         return self._fingerprint
 
+    def sources(self) -> dict[str, bytes]:
+        """The files that the fingerprint covers."""
+        self.code_fingerprint()
+        return self._call("sources")
+
     def reset(self, episode: int, factory: Factory, seed: int) -> Transition | Fault:
         self.code_fingerprint()
         self._episodes.add(episode)

@@ -1,17 +1,14 @@
 """The process in which users' environments run: many episodes, one call at a time, on the main thread."""
 
-import ast
 import contextlib
 import faulthandler
 import os
 import random
 import signal
 import sys
-import sysconfig
 import threading
 import time
 from collections.abc import Iterator
-from hashlib import sha256
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -19,6 +16,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from esopt.environments import code
 from esopt.environments.protocol import Fault, Instance, StepTimeout, import_named
 from esopt.errors import EsoptError
 
@@ -39,7 +37,13 @@ class Worker:
             import_named(name, key)
         except EsoptError as error:
             return Fault("protocol", str(error))
-        return _code_fingerprint(name.rpartition(":")[0], sys.modules.keys() - ours)
+        location = name.rpartition(":")[0]
+        module = Path(location).stem if location.endswith(".py") else location
+        self._sources = code.sources(sys.modules.keys() - ours, module)
+        return code.fingerprint(self._sources)
+
+    def sources(self) -> dict[str, bytes]:
+        return self._sources
 
     def reset(self, episode: int, factory: Any, seed: int) -> Any:
         self.instances[episode] = Instance(factory)
@@ -87,19 +91,6 @@ class Worker:
                 if child.create_time() >= self._started - 1:
                     child.kill()
         raise StepTimeout(f"no answer within task.timeout={self.timeout:g} seconds")
-
-
-def _code_fingerprint(location: str, imported: set[str]) -> str:
-    """Of the named module and what it imported, installed libraries aside. Comments and layout do not count."""
-    libraries = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
-    named = Path(location).stem if location.endswith(".py") else location
-    digest = sha256()
-    for name in sorted(imported):
-        file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
-        installed = any(map(file.is_relative_to, libraries)) or {"site-packages", "dist-packages"} & set(file.parts)
-        if file.suffix == ".py" and file.is_file() and (name == named or not installed):
-            digest.update(ast.unparse(ast.parse(file.read_bytes())).encode())
-    return digest.hexdigest()[:16]
 
 
 def _leave_with(parent: int) -> None:

@@ -18,6 +18,10 @@ from esopt.training import Hook, Trainer
 def train(config: Config, hook: Hook | None = None, engine: Engine | None = None, task: Task | None = None) -> Summary:
     """Train, or resume the run in `config.run_dir`. An `engine` or a `task` stands in for the one that it names."""
     validate(config)
+    if config.method != "es" and (config.engine != "transformers" or config.workers > 1):
+        raise EsoptError(
+            f"method={config.method} needs engine=transformers and workers=1. For several GPUs, use accelerate launch."
+        )
     trainer = EvolutionTrainer if config.method == "es" else _find(config.method)
     return trainer.train(config, hook, engine, task)
 

@@ -17,8 +17,7 @@ SAMPLE = 16  # problems of each split
 
 def check_task(task: Task, environments: Environments) -> dict[str, Any]:
     """Refuse a broken task, warn of a doubtful one, and return the hashes by which a run knows it again."""
-    starting = [host.submit(host.code_fingerprint) for host in environments.hosts if isinstance(host, ProcessHost)]
-    code = [future.result() for future in starting]
+    code = code_fingerprint(environments)
     train, held_out = ([Problem(split, seed) for seed in task.seeds(split)[:SAMPLE]] for split in ("train", "eval"))
     first, again, evaluated = (_first_prompts(task, environments, problems) for problems in (train, train, held_out))
     if any(a and b and a != b for a, b in zip(first, again, strict=True)):
@@ -37,7 +36,14 @@ def check_task(task: Task, environments: Environments) -> dict[str, Any]:
             "differ in hidden state, evaluation is not held out; task.eval_args can keep them apart."
         )
     _check_step(task, environments, train[0])
-    return {"code": code[0] if code else None, "data": digest(task.data("train")), "problems": first}
+    return {"code": code, "data": digest(task.data("train")), "problems": first}
+
+
+def code_fingerprint(environments: Environments) -> str | None:
+    """Starts all the processes at once. None if the task runs no code of the user's."""
+    starting = [host.submit(host.code_fingerprint) for host in environments.hosts if isinstance(host, ProcessHost)]
+    fingerprints = [future.result() for future in starting]
+    return fingerprints[0] if fingerprints else None
 
 
 def _first_prompts(task: Task, environments: Environments, problems: list[Problem]) -> list[str | None]:

@@ -12,13 +12,14 @@ import torch
 from esopt.chat import Chat
 from esopt.config import BatchConfig, SamplingConfig
 from esopt.engines import Decoder
+from esopt.engines.drafts import end_tokens
 from esopt.engines.transformers.network import Network, obstacle_to_batching
 from esopt.engines.transformers.plain import PlainDecoder
 from esopt.engines.transformers.sampler import Sampler
 from esopt.engines.transformers.scheduler import Limits, Scheduler
-from esopt.memory import cache_budget, reuse_freed_memory
+from esopt.memory import Address, cache_budget, reuse_freed_memory
 from esopt.optimizer import Member, Update
-from esopt.weights import Weights
+from esopt.weights import Weights, checksum
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +53,7 @@ class TransformersEngine:
         self.weights = Weights(tensors, spill_dir, batch.kernels and runs_kernels(model.device))
         self.parameter_count = sum(tensor.numel() for tensor in self.weights.tensors.values())
         self.context: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
-        ends = model.generation_config.eos_token_id
-        self._end_tokens = {*(ends if isinstance(ends, list) else [ends]), chat.tokenizer.eos_token_id} - {None}
+        self._end_tokens = end_tokens(model.generation_config, chat)
         self._limits = Limits(
             rows=batch.rows,
             prefill_tokens=16384 if model.device.type == "cuda" else 1024,
@@ -93,3 +93,12 @@ class TransformersEngine:
 
     def fingerprint(self) -> str:
         return self.weights.fingerprint()
+
+    def checksum(self) -> str:
+        return checksum(self.weights.tensors.values())
+
+    def publish(self) -> Address:
+        return self.weights.publish()
+
+    def follow(self, address: Address) -> None:
+        self.weights.follow(address)

@@ -7,7 +7,8 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from esopt.engines import Reply, Request
-from esopt.engines.transformers.sampler import Draft, Sampler
+from esopt.engines.drafts import Draft
+from esopt.engines.transformers.sampler import Sampler
 from esopt.engines.transformers.scheduler import Limits
 
 

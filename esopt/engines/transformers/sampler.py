@@ -1,45 +1,20 @@
-"""Chooses each reply's next token, and says when the reply is over."""
+"""Chooses each reply's next token."""
 
-from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from esopt.chat import Chat
-from esopt.config import SamplingConfig
-from esopt.engines import Reply, Request
+from esopt.engines.drafts import Draft, Finisher
 from esopt.engines.transformers.transfer import padded, upload
 from esopt.seeds import derive_seed
 
 BLOCK = 128  # of the vocabulary, in the search for the top k
 
 
-@dataclass(eq=False)
-class Draft:
-    """A request and its reply so far."""
-
-    request: Request
-    tokens: "array[int]" = field(init=False)  # the prompt, then the reply
-
-    def __post_init__(self) -> None:
-        self.tokens = array("q", self.request.prompt)
-
-    @property
-    def reply_length(self) -> int:
-        return len(self.tokens) - len(self.request.prompt)
-
-
-class Sampler:
+class Sampler(Finisher):
     """A token depends on its logits, its request's seed and its position, and not on the rest of the batch."""
-
-    def __init__(self, config: SamplingConfig, chat: Chat, end_tokens: set[int]) -> None:
-        self.config = config
-        self.chat = chat
-        self.end_tokens = end_tokens
-        self._stop_span = max((len(stop.encode()) for stop in config.stop), default=0) + 1  # a token is >= 1 byte
 
     def choose(self, drafts: Sequence[Draft], logits: Tensor) -> Tensor:
         """Each draft's next token. Filters come in transformers' order: penalties, temperature, top-k, top-p, min-p."""
@@ -71,20 +46,6 @@ class Sampler:
         scores = logits.gather(-1, seen).float()
         scores = torch.where(scores > 0, scores / repetition, scores * repetition) - presence
         return logits.float().scatter(-1, seen, scores)
-
-    def extend(self, draft: Draft, token: int) -> Reply | None:
-        """Add the token, and return the reply if that ends it."""
-        draft.tokens.append(token)
-        stops, length = self.config.stop, draft.reply_length
-        tail = self.chat.decode(draft.tokens[-min(self._stop_span, length) :]) if stops else ""
-        at_end_token = token in self.end_tokens
-        stopped = at_end_token or any(stop in tail for stop in stops)
-        if not stopped and length < draft.request.max_tokens:
-            return None
-        tokens = draft.tokens[-length:].tolist()
-        text = self.chat.decode(tokens[:-1] if at_end_token else tokens)
-        end = min((text.index(stop) for stop in stops if stop in text), default=len(text))
-        return Reply(draft.request.episode, tokens, text[:end], cut_off=not stopped)
 
 
 def _highest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 
 from esopt.engines import Reply, Request
+from esopt.engines.drafts import Draft
 from esopt.engines.transformers.batch import Chunk
 from esopt.engines.transformers.cache import SPARE, State, Trail
 from esopt.engines.transformers.network import Network
-from esopt.engines.transformers.sampler import Draft, Sampler
+from esopt.engines.transformers.sampler import Sampler
 from esopt.engines.transformers.transfer import Download, upload
 from esopt.errors import EsoptError
 

@@ -1,0 +1,101 @@
+"""Runs inside each of vLLM's workers, and puts a member's weights into its model.
+
+The master is in host memory, with the checkpoint's names and shapes. Tensors go from there to the device, gain
+their noise, and enter the model through its own `load_weights`, which knows how vLLM fuses, pads and shards them.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from esopt.checkpoint import Checkpoint
+from esopt.config import ModelConfig
+from esopt.engines.transformers.engine import runs_kernels
+from esopt.memory import Address
+from esopt.optimizer import Member, Update
+from esopt.weights import Weights, checksum
+
+
+class HostWeights(Weights):
+    """The tensors are in host memory, so once they are shared they are their own backup."""
+
+    def publish(self) -> Address:
+        address = super().publish()
+        self.tensors = self._backup
+        return address
+
+    def _restore(self, names: object) -> None:
+        self.tensors = self._backup
+
+    def of(self, member: Member | None) -> Iterator[tuple[str, Tensor]]:
+        for name, tensor in self.tensors.items():
+            if member:
+                tensor = tensor.to(self.noise.device, copy=True)
+                self._add_noise(tensor, member, name)
+            yield name, tensor
+
+
+class Extension:
+    """vLLM makes this a base class of its worker. Under tensor parallelism, rank 0 writes the master."""
+
+    rank: int
+    device: torch.device
+    get_model: Any
+
+    def esopt_open(self, model: ModelConfig, spill_dir: Path, kernels: bool) -> tuple[int, Any, str | None]:
+        """Returns the parameter count, the generation config, and why the weights cannot be changed, if so."""
+        checkpoint = Checkpoint(model)
+        loaded = checkpoint.load()  # by transformers, so that names, ties and dtypes are those of the other engine
+        tensors = {checkpoint.stored_name(name): tensor for name, tensor in loaded.named_parameters()}
+        self.esopt_weights = HostWeights(tensors, spill_dir, kernels and runs_kernels(self.device), self.device)
+        count = sum(tensor.numel() for tensor in tensors.values())
+        return count, loaded.generation_config, obstacle_to_training(self.get_model(), self.esopt_weights.tensors)
+
+    def esopt_serve(self, member: Member | None) -> None:
+        self.get_model().load_weights(self.esopt_weights.of(member))
+
+    def esopt_apply(self, update: Update) -> None:
+        if self.rank == 0:
+            self.esopt_weights.apply(update)
+
+    def esopt_publish(self) -> Address | None:
+        return self.esopt_weights.publish() if self.rank == 0 else None
+
+    def esopt_follow(self, address: Address) -> None:
+        self.esopt_weights.follow(address)
+
+    def esopt_fingerprint(self) -> str | None:
+        return self.esopt_weights.fingerprint() if self.rank == 0 else None
+
+    def esopt_checksum(self) -> str:
+        return checksum(self.get_model().parameters())
+
+    def esopt_peak(self) -> int:
+        """Of device memory, since this was last asked."""
+        peak = torch.cuda.max_memory_allocated(self.device)
+        torch.cuda.reset_peak_memory_stats(self.device)
+        return peak
+
+
+def obstacle_to_training(model: Any, tensors: dict[str, Tensor]) -> str | None:
+    """What would keep a change to the checkpoint's tensors from reaching vLLM's arithmetic."""
+    from vllm.model_executor.layers.attention import Attention
+
+    for name, parameter in model.named_parameters():
+        if not parameter.numel():
+            return f"this build of vLLM prepacks {name} and drops the tensor, as its stock CPU builds do"
+    for module in model.modules():
+        hook = getattr(type(module), "process_weights_after_loading", None)
+        if hook not in (None, Attention.process_weights_after_loading):  # which only sets up scales for the cache
+            return f"vLLM's {type(module).__name__} computes with copies that it derives from them"
+    before = checksum(model.parameters())
+    for name, tensor in tensors.items():
+        try:
+            if model.load_weights([(name, tensor)]) == set():
+                return f"vLLM has no place for {name}"
+        except (AssertionError, AttributeError, KeyError, RuntimeError, ValueError) as error:
+            return f"vLLM cannot load {name} again ({error!r:.200})"
+    return None if checksum(model.parameters()) == before else "vLLM repacks them after loading"
