@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from esopt.engines.transformers import TransformersEngine
     from esopt.episode import Episode
     from esopt.evaluation import evaluate, playing
+    from esopt.launching import Launcher
     from esopt.loading import load_engine
     from esopt.methods import train
     from esopt.methods.gradient import GradientTrainer
@@ -61,6 +62,7 @@ _LAZY = {
     "configure": "overrides",
     "evaluate": "evaluation",
     "export": "commands.export",
+    "Launcher": "launching",
     "load_engine": "loading",
     "load_tensors": "tensor_files",
     "make_task": "tasks",
@@ -86,6 +88,7 @@ __all__ = [
     "GradientTrainer",
     "GymConfig",
     "Hook",
+    "Launcher",
     "LogConfig",
     "Member",
     "ModelConfig",

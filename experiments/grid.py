@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -13,8 +14,9 @@ from typing import Any
 
 import torch
 
+import esopt
 from esopt.seeds import digest
-from experiments.results import provenance, read_rows, write_rows
+from experiments.results import launcher, provenance, read_rows, write_rows
 
 Row = dict[str, Any]
 
@@ -39,6 +41,7 @@ class Grid:
     out: Path
     jobs: int
     failed: list[str] = field(default_factory=list)
+    launcher: esopt.Launcher | None = field(default_factory=launcher)
 
     def __post_init__(self) -> None:
         # A fork server pays for the imports once, not once a cell, but CUDA does not survive a fork.
@@ -51,6 +54,8 @@ class Grid:
     def run(self, table: str, cells: Sequence[Cell]) -> list[Row]:
         """Returns the rows of the cells that succeed, and puts them in `table`.csv beside those of other cells."""
         path, found = self.out / f"{table}.csv", []
+        if self.launcher:
+            self._launch(self.launcher, table, cells)
         threads = ThreadPoolExecutor(self.jobs)
         try:
             for index, rows in enumerate(threads.map(lambda cell: self._rows(table, cell), cells)):
@@ -68,28 +73,48 @@ class Grid:
             threads.shutdown(cancel_futures=True)
         return found
 
+    def stop_on_failures(self) -> None:
+        if self.failed:
+            raise SystemExit("\n  ".join(["These cells failed. The same command tries them again.", *self.failed]))
+
+    def _launch(self, launcher: esopt.Launcher, table: str, cells: Sequence[Cell]) -> None:
+        commands = {}
+        (self.runs / table).mkdir(parents=True, exist_ok=True)
+        for cell in cells:
+            if not Path(f"{(folder := self.folder(table, cell))}.json").exists():
+                Path(f"{folder}.cell").write_bytes(pickle.dumps(cell))
+                commands[Path(f"{folder}.log")] = [sys.executable, "-m", __name__, str(folder)]
+        try:
+            launcher.run(commands, self.runs / table)
+        except esopt.EsoptError as error:
+            raise SystemExit(str(error)) from error
+
     def _rows(self, table: str, cell: Cell) -> list[Row] | None:
         folder = self.folder(table, cell)
-        result, log = Path(f"{folder}.json"), Path(f"{folder}.log")
-        if not result.exists():
+        result = Path(f"{folder}.json")
+        if not (result.exists() or self.launcher):
             folder.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with ProcessPoolExecutor(1, self._context) as process:
-                    rows = process.submit(_work, cell, folder, log, self.jobs).result()
+                    process.submit(_work, cell, folder, self.jobs).result()
             except Exception:
-                with log.open("a", encoding="utf-8") as file:
+                with Path(f"{folder}.log").open("a", encoding="utf-8") as file:
                     traceback.print_exc(file=file)
-                return None
-            draft = Path(f"{folder}.part")
-            draft.write_text(json.dumps(rows))
-            draft.replace(result)
+        if not result.exists():
+            return None
         return [{"scale": self.scale} | cell.labels | row for row in json.loads(result.read_text())]
 
 
-def _work(cell: Cell, folder: Path, log: Path, jobs: int) -> list[Row]:
-    with log.open("a") as file:
+def _work(cell: Cell, folder: Path, jobs: int) -> None:
+    with Path(f"{folder}.log").open("a") as file:
         os.dup2(file.fileno(), sys.stdout.fileno())
         os.dup2(file.fileno(), sys.stderr.fileno())
     torch.set_num_threads(max(len(os.sched_getaffinity(0)) // jobs, 1))
     origin = provenance("cuda" if torch.cuda.is_available() else "cpu") | {"threads": torch.get_num_threads()}
-    return [row | origin for row in cell.work(folder, *cell.arguments)]
+    draft = Path(f"{folder}.part")
+    draft.write_text(json.dumps([row | origin for row in cell.work(folder, *cell.arguments)]))
+    draft.replace(f"{folder}.json")
+
+
+if __name__ == "__main__":  # a launched cell
+    _work(pickle.loads(Path(f"{sys.argv[1]}.cell").read_bytes()), Path(sys.argv[1]), jobs=1)

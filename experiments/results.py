@@ -12,16 +12,37 @@ from typing import Any
 
 import torch
 
+import esopt
+
 ROOT = Path(__file__).parents[1]
 
 
 def arguments(**defaults: str) -> dict[str, str]:
     """The command line's key=value pairs, over the defaults."""
-    given = dict(argument.partition("=")[::2] for argument in sys.argv[1:])
+    given, _ = _command_line()
     if unknown := given.keys() - defaults.keys():
         listed = " ".join(f"{key}={value}" for key, value in defaults.items())
         raise SystemExit(f"There is no argument {min(unknown)}. The arguments and their defaults: {listed}")
     return defaults | given
+
+
+def launcher() -> esopt.Launcher | None:
+    """The one that the command line names, as in hydra/launcher=submitit_slurm."""
+    return _command_line()[1]
+
+
+def _command_line() -> tuple[dict[str, str], esopt.Launcher | None]:
+    given = dict(argument.partition("=")[::2] for argument in sys.argv[1:])
+    try:
+        return given, esopt.Launcher.take_from(given)
+    except esopt.EsoptError as error:
+        raise SystemExit(str(error)) from error
+
+
+def need_gpu() -> None:
+    """Launched cells run elsewhere, so then this machine needs none."""
+    if not (launcher() or torch.cuda.is_available()):
+        raise SystemExit("scale=paper needs a CUDA device.")
 
 
 def one_of(given: dict[str, str], key: str, known: Collection[str]) -> str:
@@ -36,6 +57,14 @@ def among(given: dict[str, str], key: str, known: Collection[str]) -> tuple[str,
     if set(values) - set(known):
         raise SystemExit(f"{key} must be among {', '.join(known)}.")
     return values
+
+
+def numbers(given: dict[str, str], key: str, low: int, high: int) -> tuple[int, ...]:
+    """The whole numbers of a list with commas, each once and in order."""
+    values = given[key].split(",") if given[key] else []
+    if not all(value.isdecimal() and low <= int(value) <= high for value in values):
+        raise SystemExit(f"{key} must be whole numbers from {low} to {high}, with commas between them.")
+    return tuple(sorted(set(map(int, values))))
 
 
 def provenance(device: str) -> dict[str, str]:

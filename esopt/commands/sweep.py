@@ -2,12 +2,13 @@
 
 import logging
 import re
-import subprocess
 import sys
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
 from esopt.errors import EsoptError
+from esopt.launching import Launcher, call
 from esopt.overrides import TEXT_KEYS, configure, parse_hydra
 from esopt.seeds import digest
 
@@ -18,6 +19,7 @@ MAX_CELLS = 10_000
 
 def sweep(given: dict[str, str]) -> int:
     """Each cell is a process of its own, so no crash or lack of memory in one can harm the next."""
+    launcher = Launcher.take_from(given)
     choices = {key: _choices(key, text) for key, text in given.items() if key != "run_dir"}
     swept = sorted(key for key, values in choices.items() if len(values) > 1)
     fixed = {key: values[0] for key, values in choices.items() if key not in swept}
@@ -29,18 +31,22 @@ def sweep(given: dict[str, str]) -> int:
         if len(cells) > MAX_CELLS:
             raise EsoptError(f"A sweep may have at most {MAX_CELLS:,} cells.")
     _refuse_if_none_can_run(list(cells.values()))
-    outcomes: dict[str, int] = {}
-    for name, arguments in cells.items():
-        log.info(f"Cell {len(outcomes) + 1} of {len(cells)}: {name}")
-        command = [sys.executable, "-m", "esopt", "train", *arguments, f"run_dir={root / name}"]
-        with subprocess.Popen(command) as process:
-            try:
-                outcomes[name] = process.wait()
-            finally:
-                process.terminate()
-    for name, status in outcomes.items():
+    train = [sys.executable, "-m", "esopt", "train"]
+    commands = {name: [*train, *arguments, f"run_dir={root / name}"] for name, arguments in cells.items()}
+    if launcher:
+        log.info(f"Launching {len(cells)} cells. Each writes its output to a .log file in {root}")
+        statuses = launcher.run({root / f"{name}.log": command for name, command in commands.items()}, root)
+    else:
+        statuses = list(_in_turn(commands))
+    for name, status in zip(cells, statuses, strict=True):
         print(f"{'failed' if status else 'done':<7} {root / name}")
-    return int(any(outcomes.values()))
+    return int(any(statuses))
+
+
+def _in_turn(commands: dict[str, list[str]]) -> Iterator[int]:
+    for number, (name, command) in enumerate(commands.items(), 1):
+        log.info(f"Cell {number} of {len(commands)}: {name}")
+        yield call(command)
 
 
 def _choices(key: str, text: str) -> list[str]:

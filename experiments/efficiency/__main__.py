@@ -8,11 +8,13 @@ import torch
 
 from experiments.efficiency.measure import measure
 from experiments.efficiency.workloads import SCALES
-from experiments.results import ROOT, among, arguments, one_of, read_rows, write_rows
+from experiments.results import ROOT, among, arguments, launcher, one_of, read_rows, write_rows
 
 
 def main() -> None:
     given = arguments(scale="desk", workloads="all", contenders="all", out=str(ROOT / "results/efficiency"))
+    if launcher():
+        raise SystemExit("The contenders are timed side by side on one machine, so there is nothing to launch.")
     scale = one_of(given, "scale", SCALES)
     cells = [(name, contender) for name, workload in SCALES[scale].items() for contender in workload.contenders]
     chosen = cells

@@ -4,10 +4,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from experiments.grid import Cell, Grid, Row
-from experiments.results import ROOT, among, arguments, one_of
+from experiments.results import ROOT, among, arguments, need_gpu, numbers, one_of
 from experiments.sudoku import cost, starting_model
 from experiments.sudoku.protocol import METHODS, SCALES
 from experiments.sudoku.tables import Tables
@@ -30,13 +28,13 @@ def main() -> None:
     scale, wanted, methods = SCALES[name], among(given, "tables", TABLES), among(given, "methods", METHODS)
     scale = replace(
         scale,
-        horizons=_numbers(given, "horizons", 1, 80 if name == "paper" else 35) or scale.horizons,
-        populations=_numbers(given, "populations", 2, 65_536) or scale.populations,
-        seeds=_numbers(given, "seeds", 0, 2**31) or scale.seeds,
+        horizons=numbers(given, "horizons", 1, 80 if name == "paper" else 35) or scale.horizons,
+        populations=numbers(given, "populations", 2, 65_536) or scale.populations,
+        seeds=numbers(given, "seeds", 0, 2**31) or scale.seeds,
         noises=among(given, "noises", ("shared", "independent")) if given["noises"] else scale.noises,
     )
     usual_jobs = 1 if name == "paper" else min(len(os.sched_getaffinity(0)), 8)
-    jobs = max(_numbers(given, "jobs", 1, 256), default=usual_jobs)
+    jobs = max(numbers(given, "jobs", 1, 256), default=usual_jobs)
     if name != "paper":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the other scales' models are too small to gain from a GPU
     grid, tables = Grid(name, Path(given["runs"], name), Path(given["out"], name), jobs), Tables(scale, methods)
@@ -60,11 +58,10 @@ def main() -> None:
         print(cost.describe(cells))
         if plan == "true":
             return
-        if not torch.cuda.is_available():
-            raise SystemExit("scale=paper needs a CUDA device.")
+        need_gpu()
     for table, chosen in cells.items():
         grid.run(table, chosen)
-    _stop_on_failures(grid)
+    grid.stop_on_failures()
 
 
 def _prepare(grid: Grid, tables: Tables) -> tuple[int, ...]:
@@ -72,7 +69,7 @@ def _prepare(grid: Grid, tables: Tables) -> tuple[int, ...]:
     scale = tables.scale
     models = [Cell({"model": model}, starting_model.make, recipe) for model, recipe in scale.recipes.items()]
     grid.run("models", models)
-    _stop_on_failures(grid)
+    grid.stop_on_failures()
     for model, cell in zip(scale.recipes, models, strict=True):
         tables.folders[model] = grid.folder("models", cell).absolute() / "slips"
     tables.folders[f"{tables.model}-no-slips"] = tables.folders[tables.model].with_name("no-slips")
@@ -81,10 +78,10 @@ def _prepare(grid: Grid, tables: Tables) -> tuple[int, ...]:
     usual = SCALES[grid.scale].horizons
     if not usual:
         scores = grid.run("starting", tables.starting(range(1, 11)))
-        _stop_on_failures(grid)
+        grid.stop_on_failures()
         usual = useful_horizons([row for row in scores if row["model"] == tables.model])
     tables.tune(grid.run("tuning", tables.tuning(usual[len(usual) // 2])))
-    _stop_on_failures(grid)
+    grid.stop_on_failures()
     return scale.horizons or usual
 
 
@@ -94,18 +91,6 @@ def useful_horizons(scores: list[Row]) -> tuple[int, ...]:
     if not (useful := sorted(row["horizon"] for row in scores if low <= row["success"] <= high)):
         raise SystemExit(f"At no horizon does the starting model win {low:.0%} to {high:.0%} of its games.")
     return tuple(sorted({useful[0], useful[(len(useful) - 1) // 2], useful[-1]}))
-
-
-def _stop_on_failures(grid: Grid) -> None:
-    if grid.failed:
-        raise SystemExit("\n  ".join(["These cells failed. The same command tries them again.", *grid.failed]))
-
-
-def _numbers(given: dict[str, str], key: str, low: int, high: int) -> tuple[int, ...]:
-    values = given[key].split(",") if given[key] else []
-    if not all(value.isdecimal() and low <= int(value) <= high for value in values):
-        raise SystemExit(f"{key} must be whole numbers from {low} to {high}, with commas between them.")
-    return tuple(sorted(set(map(int, values))))
 
 
 if __name__ == "__main__":

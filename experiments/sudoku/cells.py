@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -22,8 +23,8 @@ def train(folder: Path, *arguments: str) -> list[Row]:
         launch = ["accelerate.commands.launch", "--multi_gpu", f"--num_processes={gpus}"]
         subprocess.run([sys.executable, "-m", *launch, "-m", "esopt", "train", *arguments], check=True)
     else:
-        esopt.train(config)
-    return [row | {"gpus": gpus if config.method != "es" else min(gpus, 1)} for row in read_run(folder)]
+        esopt.train(replace(config, workers=max(gpus, 1)))
+    return [row | {"gpus": gpus} for row in read_run(folder)]
 
 
 def train_and_choose(folder: Path, *arguments: str) -> list[Row]:
