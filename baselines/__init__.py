@@ -1,4 +1,4 @@
-"""Multi-turn GRPO and turn-level PPO on TRL, for `esopt train method=grpo|ppo`. docs/baselines.md is the manual."""
+"""GRPO, PPO and Evolving-RL on TRL, for `esopt train method=grpo|ppo|evolving_rl`. docs/baselines.md is the manual."""
 
 from huggingface_hub import constants
 

@@ -20,6 +20,8 @@ NO_TURN = -1
 class Row:
     tokens: list[int] = field(default_factory=list)
     replies: dict[int, slice] = field(default_factory=dict)  # where in `tokens` each turn's reply lies
+    shares: dict[int, float] = field(default_factory=dict)  # how much of one of the loss's samples each turn is
+    entropy_penalty: float = 0.0
 
 
 def rows_of(episodes: Sequence[Episode]) -> list[Row]:
@@ -36,6 +38,7 @@ def rows_of(episodes: Sequence[Episode]) -> list[Row]:
                 rows.append(Row())
             rows[-1].tokens = prompt + turn.tokens
             rows[-1].replies[number] = slice(len(prompt), len(prompt) + len(turn.tokens))
+            rows[-1].shares[number] = 1.0
             number += 1
     return rows
 
@@ -50,10 +53,11 @@ class MicroBatch:
         for index, row in enumerate(rows):
             tokens[index, : len(row.tokens)], mask[index, : len(row.tokens)] = torch.tensor(row.tokens), 1
             for number, reply in row.replies.items():
-                turns[index, reply], weights[index, reply] = number, 1 / (reply.stop - reply.start)
+                turns[index, reply], weights[index, reply] = number, row.shares[number] / (reply.stop - reply.start)
         self.tokens, self.mask = tokens.to(device), mask.to(device)
         self.turns = turns.to(device)  # the turn that sampled each token
-        self.weights = weights.to(device)  # each reply's add up to 1, and all others are 0
+        self.weights = weights.to(device)  # each reply's add up to its share, and all others are 0
+        self.entropy_penalties = torch.tensor([[row.entropy_penalty] for row in rows], device=device)
         self.first_reply = min(reply.start for row in rows for reply in row.replies.values())
 
     def states(self) -> tuple[Tensor, Tensor]:
@@ -68,7 +72,7 @@ class Minibatch:
     """One process's part of one optimiser step."""
 
     parts: list[MicroBatch]
-    turns: int  # in all processes
+    turns: float  # in all processes, each counted by its share
 
 
 def shuffled_minibatches(rows: Sequence[Row], turns: int, seed: int) -> list[list[Row]]:
@@ -85,4 +89,4 @@ def share_out(rows: Sequence[Row], tokens: int, rank: int, processes: int, devic
         if not parts or (len(parts[-1]) + 1) * len(parts[-1][0].tokens) > tokens:
             parts.append([])
         parts[-1].append(row)
-    return Minibatch([MicroBatch(part, device) for part in parts], sum(len(row.replies) for row in rows))
+    return Minibatch([MicroBatch(part, device) for part in parts], sum(sum(row.shares.values()) for row in rows))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from baselines.advantages import group_advantages
-from baselines.batches import Minibatch, rows_of, share_out, shuffled_minibatches
+from baselines.batches import Minibatch, Row, rows_of, share_out, shuffled_minibatches
 from baselines.loss import ClippedLoss
 from baselines.optimizer import MasterAdamW
 from baselines.team import Team
@@ -40,15 +40,15 @@ class GRPO:
         """The paper's count, in forward passes: one for the base model, and three to train a network."""
         return bool(self.config.kl) + 3 * self.networks * self.config.epochs
 
-    def update(self, table: list[list[Episode]], seed: int) -> dict[str, Any]:
-        """Learn from episodes by [sample][problem], and return columns for train.csv."""
+    def update(self, played: list[Any], seed: int) -> dict[str, Any]:
+        """Learn from what was played, as `rows` and `assess` read it, and return columns for train.csv."""
         config, team = self.config, self.team
-        rows = rows_of([episode for row in table for episode in row])
+        rows = self.rows(played)
         minibatches = [
             share_out(chosen, config.micro_batch_tokens, team.rank, team.size, self.model.device)
             for chosen in shuffled_minibatches(rows, config.minibatch, seed)
         ]
-        advantages, columns = self.assess(table, minibatches)
+        advantages, columns = self.assess(played, minibatches)
         norms = self._improve(minibatches, torch.tensor(advantages, device=self.model.device))
         return {
             "trained_tokens": sum(len(row.tokens) for row in rows),
@@ -57,6 +57,10 @@ class GRPO:
             **self.loss.take_metrics(),
             **columns,
         }
+
+    def rows(self, table: list[Any]) -> list[Row]:
+        """Of episodes by [sample][problem]."""
+        return rows_of([episode for row in table for episode in row])
 
     def assess(self, table: list[list[Episode]], minibatches: list[Minibatch]) -> tuple[list[float], dict[str, Any]]:
         """Each turn's advantage, and any columns on how they came about."""

@@ -73,7 +73,7 @@ class ClippedLoss(trl.GRPOTrainer):
         scored = batch.tokens.shape[1] - batch.first_reply
         return self._get_per_token_logps_and_entropies(model, batch.tokens, batch.mask, scored)[0]
 
-    def share(self, batch: MicroBatch, advantages: Tensor, old: Tensor | None, turns: int) -> Tensor:
+    def share(self, batch: MicroBatch, advantages: Tensor, old: Tensor | None, turns: float) -> Tensor:
         """These rows' share of the loss of a minibatch of `turns` turns. `old` may be None before the first step."""
         cut = batch.first_reply
         inputs = {
@@ -89,7 +89,16 @@ class ClippedLoss(trl.GRPOTrainer):
             "num_items_in_batch": torch.tensor(float(turns * self._team.size)),
         }
         self._turns_by_pass.append(batch.weights.sum().item())
-        return self.compute_loss(self.model, inputs)
+        loss, entropies = self.compute_loss(self.model, inputs), self._entropies.pop()
+        if batch.entropy_penalties.any():  # TRL's own entropy term has one weight for all the rows of a pass
+            loss = loss + (batch.entropy_penalties * batch.weights[:, cut:] * entropies).sum() / turns
+        return loss
+
+    def _get_per_token_logps_and_entropies(self, *arguments: Any, **options: Any) -> Any:
+        """Hands `share` the entropies that the loss computes."""
+        scores = super()._get_per_token_logps_and_entropies(*arguments, **options)
+        self._entropies = [scores[1]]
+        return scores
 
     def take_metrics(self) -> dict[str, float | None]:
         """Means over the turns of all processes, since the last call."""

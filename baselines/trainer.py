@@ -30,6 +30,7 @@ from esopt.engines import Engine
 
 class GRPOTrainer(GradientTrainer):
     algorithm: ClassVar[type[GRPO]] = GRPO
+    worker_class: ClassVar[type[Worker]] = Worker
 
     @classmethod
     def train(cls, config: Config, hook: Hook | None, engine: Engine | None, task: Task | None) -> Summary:
@@ -53,7 +54,7 @@ class GRPOTrainer(GradientTrainer):
         task = task or make_task(config.task)
         with task.environments() as environments:
             rollout = Rollout(engine, task, environments, config.sampling)
-            worker = Worker(cls.algorithm, engine.model, rollout, config, team)
+            worker = cls.worker_class(cls.algorithm, engine.model, rollout, config, team)
             while not isinstance(message := team.announce(), Summary):
                 _obey(worker, *message)
         return message
@@ -64,20 +65,26 @@ class GRPOTrainer(GradientTrainer):
         sizes = self.algorithm.bytes_per_parameter(self.policy.model.dtype.itemsize, self.config, self.team.size)
         self.check_room(*(int(size * self.engine.parameter_count) for size in sizes))
         self.team.announce(self.policy.base)
-        self.worker = Worker(self.algorithm, self.policy.model, self.rollout, self.config, self.team)
+        self.worker = self.worker_class(self.algorithm, self.policy.model, self.rollout, self.config, self.team)
         self.worker.rollout.on_episode = self._count
         self.passes = self.worker.algorithm.passes
 
     def play(self, members: Sequence[Member | None], problems: list[Problem], seed: int) -> list[list[Episode]]:
+        return [list(row) for row in zip(*self.gather(problems, seed), strict=True)]
+
+    def gather(self, problems: list[Problem], seed: int) -> list[Any]:
+        """What the workers made of each problem."""
         shares = self._everyone("play", problems, seed, self.policy.skill)
         self.rollout.computed_tokens += sum(tokens for _, tokens in shares)
         for episode in (episode for groups, _ in shares[1:] for group in groups for episode in group):
             self._count(episode)
-        return [list(row) for row in zip(*(group for groups, _ in shares for group in groups), strict=True)]
+        return [group for groups, _ in shares for group in groups]
 
     def learn(self, generation: Generation) -> dict[str, Any]:
-        seed = derive_seed(self.config.seed, "minibatches", generation.number)
-        return self._everyone("update", generation.episodes, seed)[0]
+        return self.update(generation.episodes, generation.number)
+
+    def update(self, played: list[Any], generation: int) -> dict[str, Any]:
+        return self._everyone("update", played, derive_seed(self.config.seed, "minibatches", generation))[0]
 
     def save_state(self, folder: Path) -> None:
         self._everyone("save", folder.absolute())

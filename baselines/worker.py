@@ -9,7 +9,7 @@ import torch
 from baselines.engine import TransientEngine
 from baselines.grpo import GRPO
 from baselines.team import Team
-from esopt import Config, Episode, EsoptError, Problem, Rollout, derive_seed
+from esopt import Config, EsoptError, Problem, Rollout, derive_seed
 
 
 class Worker:
@@ -21,21 +21,24 @@ class Worker:
         self.rollout = Rollout(engine, evaluation.task, evaluation.environments, sampling)
         self.algorithm = algorithm(model, engine.chat.tokenizer, config, team)
 
-    def play(self, problems: list[Problem], seed: int, skill: str) -> tuple[list[list[Episode]], int]:
-        """The groups on this process's share of the problems, as [problem][sample], and the tokens computed."""
+    def play(self, problems: list[Problem], seed: int, skill: str) -> tuple[list[Any], int]:
+        """What came of each problem in this process's share, and the tokens computed."""
         rank, size = self.team.rank, self.team.size
         own = problems[len(problems) * rank // size : len(problems) * (rank + 1) // size]
         self.rollout.skill, self.rollout.computed_tokens = skill, 0
+        return self.play_own(own, derive_seed(seed, rank)), self.rollout.computed_tokens
+
+    def play_own(self, problems: list[Problem], seed: int) -> list[Any]:
+        """A group of episodes on each problem."""
         # As one member's episodes, so that a group computes its common prompt once.
-        [episodes] = self.rollout.play([None], [p for p in own for _ in range(self.group)], derive_seed(seed, rank))
+        [episodes] = self.rollout.play([None], [p for p in problems for _ in range(self.group)], seed)
         for index, episode in enumerate(episodes):
             episode.member = index % self.group
-        groups = [episodes[start : start + self.group] for start in range(0, len(episodes), self.group)]
-        return groups, self.rollout.computed_tokens
+        return [episodes[start : start + self.group] for start in range(0, len(episodes), self.group)]
 
-    def update(self, table: list[list[Episode]], seed: int) -> dict[str, Any]:
+    def update(self, played: list[Any], seed: int) -> dict[str, Any]:
         try:
-            return self.algorithm.update(table, seed)
+            return self.algorithm.update(played, seed)
         except torch.OutOfMemoryError as error:
             raise EsoptError(
                 "The update ran out of device memory. Resume with a lower rl.micro_batch_tokens, or more processes."

@@ -10,6 +10,7 @@ from esopt.config import (
     CustomConfig,
     ESConfig,
     EvalConfig,
+    EvolvingConfig,
     GymConfig,
     LogConfig,
     ModelConfig,
@@ -24,6 +25,7 @@ from esopt.optimizer import ES, Member, Update, z_scores
 from esopt.seeds import derive_seed
 
 if TYPE_CHECKING:
+    from esopt.accounting import tally
     from esopt.chat import Chat
     from esopt.commands.export import export
     from esopt.commands.probe import probe
@@ -70,6 +72,7 @@ _LAZY = {
     "probe": "commands.probe",
     "read_records": "tasks.records",
     "save_tensors": "tensor_files",
+    "tally": "accounting",
     "train": "methods",
 }
 
@@ -84,6 +87,7 @@ __all__ = [
     "Episode",
     "EsoptError",
     "EvalConfig",
+    "EvolvingConfig",
     "Generation",
     "GradientTrainer",
     "GymConfig",
@@ -117,6 +121,7 @@ __all__ = [
     "probe",
     "read_records",
     "save_tensors",
+    "tally",
     "train",
     "z_scores",
 ]

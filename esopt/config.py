@@ -90,8 +90,29 @@ class PPOConfig:
     critic_learning_rate: float = _number(1e-5, 0)
 
 
+@dataclass
+class EvolvingConfig:
+    """Evolving-RL. It writes `rl.group` skills from each of `rl.batch` source episodes."""
+
+    retrieved: int = _number(4, 1, 65_536)  # problems on which each skill is tried
+    extractor_weight: float = _number(0.2, 0)  # of that role's advantages; 0: the role is not trained
+    solver_weight: float = _number(1.0, 0)
+    entropy_penalty: float = _number(0.03)  # on the extractor's tokens
+    filter: bool = True  # a skill with odd characters or loops earns nothing
+    sample: str = _one_of("episode", "turn")  # what one of the solver's samples is
+    clip_high: float | None = _positive(None)  # of the probability ratio, above 1; None: `rl.clip`
+    beta2: float = _number(0.98, 0, 0.999999)  # of AdamW
+    max_tokens: int = _number(1536, 1)  # of a skill
+    max_transcript_tokens: int = _number(25_600, 16)  # that the extractor reads
+    instructions: str | None = None  # for the extractor, in place of ours
+    prefix: str = ""  # begins the extractor's reply
+    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"  # a hub name or a folder
+    pooling: str = _one_of("mean", "last")  # the embedder's
+    pool: int = _number(1024, 1, 1_000_000)  # problems to retrieve from, where a task has no end of them
+
+
 # The sections that each method reads. The first has its `generations` and `batch`.
-METHODS = {"es": ("es",), "grpo": ("rl",), "ppo": ("rl", "ppo")}
+METHODS = {"es": ("es",), "grpo": ("rl",), "ppo": ("rl", "ppo"), "evolving_rl": ("rl", "evolving")}
 
 
 def is_read_by(method: str, key: str) -> bool:
@@ -216,6 +237,7 @@ class Config:
     log: LogConfig = field(default_factory=LogConfig)
     rl: RLConfig = field(default_factory=RLConfig)
     ppo: PPOConfig = field(default_factory=PPOConfig)
+    evolving: EvolvingConfig = field(default_factory=EvolvingConfig)
     cluster: str | None = None  # the address of a Ray cluster for the workers; None: this machine
     vllm: dict[str, Any] = field(default_factory=dict)  # arguments of vLLM's engine
 

@@ -44,6 +44,7 @@ class Episode:
     success: float | None = None
     ending: Ending = Ending.DONE
     error: str = ""
+    skill: str = ""  # of this episode alone, after the rollout's
 
     @property
     def generated_tokens(self) -> int:

@@ -29,7 +29,19 @@ log = logging.getLogger(__name__)
 
 FILE_KEYS = ("task.train", "task.eval", "task.validation")
 CODE_KEYS = ("task.env", "task.reward", "hook")
-TEXT_KEYS = ("run_dir", "out", "skill", "cluster", "model.name", "model.revision", *FILE_KEYS, *CODE_KEYS)  # as typed
+EVOLVING_KEYS = ("evolving.instructions", "evolving.prefix", "evolving.embedder")
+# These are taken as typed.
+TEXT_KEYS = (
+    "run_dir",
+    "out",
+    "skill",
+    "cluster",
+    "model.name",
+    "model.revision",
+    *FILE_KEYS,
+    *CODE_KEYS,
+    *EVOLVING_KEYS,
+)
 OPEN_SECTIONS = ("task.args", "task.eval_args", "vllm")  # any key may follow
 
 

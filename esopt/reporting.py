@@ -130,6 +130,7 @@ def _transcript(episode: Episode, whole: bool) -> dict[str, Any]:
         "success": episode.success,
         "ending": str(episode.ending),
         **({"error": episode.error} if episode.error else {}),
+        **({"skill": abridged(episode.skill)} if episode.skill else {}),
         **({"turns_left_out": len(episode.turns) - len(turns)} if len(turns) < len(episode.turns) else {}),
         "turns": [
             {"observation": abridged(t.observation), "reply": abridged(t.reply), "reward": t.reward} for t in turns

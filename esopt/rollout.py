@@ -42,7 +42,12 @@ class Rollout:
         self._max_turns = min(filter(None, (sampling.max_turns, task.max_turns)), default=None)
 
     def play(
-        self, members: Sequence[Member | None], problems: Sequence[Problem], seed: int, common_sampling: bool = True
+        self,
+        members: Sequence[Member | None],
+        problems: Sequence[Problem],
+        seed: int,
+        common_sampling: bool = True,
+        skills: Sequence[str] | None = None,  # one for each of `problems`
     ) -> list[list[Episode]]:
         """Every member plays every problem: [member][problem]. `[None]` is the unperturbed model."""
         table: list[list[Episode]] = []
@@ -52,6 +57,9 @@ class Rollout:
                 for member in range(len(members))[group]
                 for index, problem in enumerate(problems)
             ]
+            if skills is not None:
+                for episode, skill in zip(episodes, [*skills] * len(members[group]), strict=True):
+                    episode.skill = skill
             self.play_together(members[group], episodes)
             table += [episodes[row * len(problems) : (row + 1) * len(problems)] for row in range(len(members[group]))]
         for member, row in enumerate(table):
@@ -76,7 +84,8 @@ class Rollout:
             while unstarted and len(live) < 2 * self.engine.rows:
                 number, episode = unstarted.popleft()
                 session = self.environments.open(self.task.factory(episode.problem), episode.problem.seed)
-                live[number] = _Live(number, episode, session, Conversation(self.skill), session.advance(), clock)
+                conversation = Conversation("\n\n".join(filter(None, (self.skill, episode.skill))))
+                live[number] = _Live(number, episode, session, conversation, session.advance(), clock)
                 stepping.append(live[number])
             due = self._due(stepping, clock, decoder.busy)
             stepping = [item for item in stepping if item not in due]

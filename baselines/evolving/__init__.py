@@ -1,0 +1,9 @@
+"""Evolving-RL (arXiv 2605.10663), for `esopt train method=evolving_rl`. docs/evolving-rl.md is the manual.
+
+What is exported here tests a model with skills, and needs no TRL.
+"""
+
+from baselines.evolving.extractor import Extractor
+from baselines.evolving.library import Library
+
+__all__ = ["Extractor", "Library"]
