@@ -1,0 +1,102 @@
+"""What is run at each scale, as arguments of `esopt train` over the presets."""
+
+from dataclasses import dataclass, field, replace
+
+import esopt
+from experiments.sudoku.protocol import Settings, as_arguments
+
+ABLATIONS: dict[str, Settings] = {
+    "solver_only": {"evolving.extractor_weight": 0},
+    "extractor_only": {"evolving.solver_weight": 0},
+    "unguarded": {"evolving.filter": False, "evolving.entropy_penalty": 0},
+}
+COMPARED = ("base", "grpo", "es", "evolving_rl")
+METHODS = (*COMPARED, *ABLATIONS)
+
+
+@dataclass(frozen=True)
+class Study:
+    """One task and model at one scale."""
+
+    preset: str
+    settings: Settings = field(default_factory=dict)
+    methods: tuple[str, ...] = METHODS
+    seeds: tuple[int, ...] = (0,)
+    episodes: int | None = None  # of each test. None: each problem once
+    own_tests: tuple[str, ...] = ("none", "nearest", "farthest", "to_base")  # of Evolving-RL
+    other_tests: tuple[str, ...] = ("none", "nearest")
+    candidates: dict[str, list[Settings]] = field(default_factory=dict)  # for tuning; ablations take Evolving-RL's
+
+
+def _budget(generations: int, sources: int, skills: int, retrieved: int, population: int) -> Settings:
+    """ES plays four times as many episodes as GRPO, for equal FLOPs."""
+    rl: Settings = {"rl.generations": generations, "rl.batch": sources, "rl.group": skills}
+    es: Settings = {"es.generations": generations, "es.batch": 4 * sources * skills * retrieved // population}
+    return rl | es | {"evolving.retrieved": retrieved, "es.population": population}
+
+
+_RATES: list[Settings] = [{"rl.learning_rate": rate} for rate in (5e-4, 1e-3, 2e-3, 4e-3)]
+_TOY = Study(
+    "doors",
+    {
+        **_budget(20, 8, 4, 2, 16),
+        "sampling.temperature": 1.0,  # greedy play would hide the starting model's slips, and leave nothing to learn
+        "sampling.max_tokens": 2,
+        "evolving.instructions": "Note the colour.",
+        "eval.episodes": 1,
+        "log.episodes": 0,
+    },
+    seeds=(0, 1, 2),
+    episodes=512,
+    candidates={
+        "evolving_rl": _RATES,
+        "grpo": _RATES,
+        "es": [{"es.sigma": sigma, "es.alpha": alpha} for sigma in (0.03, 0.08) for alpha in (0.03, 0.08)],
+    },
+)
+_TOKEN_RUN: Settings = {
+    **_budget(1, 1, 2, 1, 2),
+    "es.batch": 1,
+    "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "task.processes": 1,
+    "rl.gradient_checkpointing": False,
+    "evolving.embedder": esopt.EvolvingConfig.embedder,
+    "evolving.pooling": "mean",
+    "evolving.max_tokens": 32,
+    "evolving.max_transcript_tokens": 256,
+    "evolving.prefix": '{"name": "',
+    "sampling.max_tokens": 8,
+    "sampling.max_context": "null",
+    "eval.episodes": 1,
+}
+_FEW_GAMES: Settings = {"task.args.games": 2, "task.args.turns": 3, "task.args.reasoning": False}
+_DESK = {
+    "toy": _TOY,
+    "doors": Study("doors", {"eval.episodes": 1}, COMPARED),
+    "alfworld": Study("alfworld", _TOKEN_RUN | _FEW_GAMES, COMPARED, (0,), 2, ("none", "nearest"), ("none",)),
+    "mind2web": Study("mind2web", _TOKEN_RUN | {"sampling.max_tokens": 32}, COMPARED, (0,), 3),
+}
+_SMOKE_TOY = replace(_TOY, settings=_TOY.settings | _budget(2, 2, 2, 2, 2), seeds=(0,), episodes=32)
+
+SCALES = {
+    "smoke": {
+        "toy": replace(_SMOKE_TOY, candidates={"evolving_rl": _RATES[:2]}),
+        "alfworld": replace(
+            _DESK["alfworld"], settings=_TOKEN_RUN | _FEW_GAMES | {"task.args.games": 1, "task.args.turns": 1}
+        ),
+        "mind2web": _DESK["mind2web"],
+    },
+    "desk": _DESK,
+    "paper": {name: Study(name, seeds=(0, 1, 2, 3, 4)) for name in ("alfworld", "mind2web")},
+}
+
+
+def arguments_of(study: Study, method: str, more: Settings) -> list[str]:
+    """Training looks at validation problems only. GRPO plays as many episodes as Evolving-RL's solver does."""
+    settings = {"preset": study.preset, "eval.split": "validation"} | study.settings | more | ABLATIONS.get(method, {})
+    if method == "grpo":
+        config = esopt.configure(*arguments_of(study, "evolving_rl", more))
+        settings["rl.batch"] = config.rl.batch * config.evolving.retrieved
+    unread = {"es": ("rl.", "evolving."), "grpo": ("es.", "evolving.")}.get(method, ("es.",))
+    settings["method"] = method if method in ("es", "grpo") else "evolving_rl"
+    return as_arguments({key: value for key, value in settings.items() if not key.startswith(unread)})
