@@ -1,0 +1,99 @@
+"""The user's own WebArena deployment: its addresses, whether it answers, its accounts, and its reset."""
+
+import json
+import os
+import re
+import subprocess
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import requests
+from playwright.sync_api import Error, Page
+
+from esopt import EsoptError
+from experiments.webarena.browser import LOAD, UNAVAILABLE, SiteDown, server_of, visit
+from experiments.webarena.data import Record
+
+SITES = ("shopping", "shopping_admin", "reddit", "gitlab", "wikipedia", "map")
+# The login page, and the account that WebArena's images come with.
+ACCOUNTS = {
+    "shopping": ("/customer/account/login/", "emma.lopez@gmail.com", "Password.123"),
+    "shopping_admin": ("", "admin", "admin1234"),
+    "reddit": ("/login", "MarvelsGrantMan136", "test1234"),
+    "gitlab": ("/users/sign_in", "byteblaze", "hello1234"),
+}
+RESTART = 900.0  # seconds that the sites get to answer after a reset
+_ADDRESS = re.compile(r"https?://[\w.-]+(:\d+)?(/\S*)?")
+_PLACEHOLDER = re.compile(f"__({'|'.join(SITES).upper()})__")
+
+
+@dataclass(frozen=True)
+class Sites:
+    urls: dict[str, str]
+    servers: tuple[str, ...]  # theirs, and those that their pages draw on
+
+    @classmethod
+    def configured(cls, tasks: Iterable[Record]) -> "Sites":
+        """Those that the tasks need, from BrowserGym's environment variables. There is no default."""
+        needed = {name.lower() for task in tasks for name in (*task["sites"], *_PLACEHOLDER.findall(json.dumps(task)))}
+        urls = {name: os.environ.get(f"WA_{name.upper()}", "").strip().rstrip("/") for name in sorted(needed)}
+        if unset := [f"WA_{name.upper()}" for name, url in urls.items() if not _ADDRESS.fullmatch(url)]:
+            raise EsoptError(
+                f"Export the address of your own WebArena site, as http://HOST:PORT, in {', '.join(unset)}."
+            )
+        others = os.environ.get("WA_OTHER_SERVERS", "").replace(",", " ").split()
+        if not all(map(_ADDRESS.fullmatch, others)):
+            raise EsoptError("WA_OTHER_SERVERS must list addresses such as http://HOST:PORT, with commas between them.")
+        return cls(urls, tuple(sorted(set(map(server_of, [*urls.values(), *others])))))
+
+    def placed(self, task: Record) -> Record:
+        """With the addresses in place of `__GITLAB__` and the like."""
+        return json.loads(_PLACEHOLDER.sub(lambda m: json.dumps(self.urls[m[1].lower()])[1:-1], json.dumps(task)))
+
+    def check(self, patience: float = 0.0) -> None:
+        deadline = time.monotonic() + patience
+        while silent := [line for name in self.urls if (line := self._complaint(name))]:
+            if time.monotonic() >= deadline:
+                raise EsoptError("\n  ".join(["These sites do not answer:", *silent]))
+            time.sleep(1)
+
+    def reset(self) -> None:
+        """Run the user's command that restores the sites' data, if there is one, and wait until they are back."""
+        if command := os.environ.get("WA_RESET_COMMAND"):
+            if status := subprocess.run(command, shell=True, stdin=subprocess.DEVNULL).returncode:
+                raise EsoptError(f"WA_RESET_COMMAND failed with exit status {status}.")
+            self.check(RESTART)
+
+    def log_in(self, page: Page, site: str) -> None:
+        """For each episode anew: a shared session would expire, and would mix the episodes' state."""
+        if site not in ACCOUNTS:
+            return
+        path, user, password = ACCOUNTS[site]
+        visit(page, self.urls[site] + path)
+        secret = page.locator("input[type=password]:visible").first
+        try:
+            form = secret.locator("xpath=ancestor::form")
+            form.locator("input:visible:is([type=text], [type=email], :not([type]))").first.fill(user)
+            secret.fill(password)
+            secret.press("Enter")
+            secret.wait_for(state="hidden")
+            page.wait_for_load_state()
+            secret.wait_for(state="hidden")  # a refused login brings the form back
+        except Error:
+            raise SiteDown(f"Could not log in to {site} as {user} at {page.url}.") from None
+
+    def _complaint(self, name: str) -> str | None:
+        try:
+            status = direct().get(self.urls[name], timeout=LOAD, allow_redirects=False).status_code
+            reason = f"status {status}" if status in (404, 500, *UNAVAILABLE) else None
+        except requests.RequestException as error:
+            reason = type(error).__name__
+        return reason and f"WA_{name.upper()}={self.urls[name]} ({reason})"
+
+
+def direct() -> requests.Session:
+    """With no proxy, like the browser."""
+    session = requests.Session()
+    session.trust_env = False
+    return session
