@@ -2,7 +2,7 @@
 
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import repeat
@@ -16,7 +16,7 @@ CALLS = 300
 EPISODES = 128
 
 
-def report(name: str, calls: list[Callable[[], object]]) -> None:
+def report(name: str, calls: Sequence[Callable[[], object]]) -> None:
     milliseconds = []
     for call in calls:
         started = time.perf_counter()
