@@ -3,13 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from experiments.es_at_scale.protocol import METHODS, SCALES
 from experiments.es_at_scale.tables import Table
 from experiments.grid import Grid
-from experiments.results import ROOT, among, arguments, one_of
-from experiments.sudoku.__main__ import _numbers, _stop_on_failures
+from experiments.results import ROOT, among, arguments, need_gpu, numbers, one_of
 
 
 def main() -> None:
@@ -22,17 +19,17 @@ def main() -> None:
     )
     scale, methods = one_of(given, "scale", SCALES), among(given, "methods", METHODS)
     studies = SCALES[scale]
-    models, seeds = tuple(dict.fromkeys(filter(None, given["models"].split(",")))), _numbers(given, "seeds", 0, 2**31)
-    if scale == "paper" and not torch.cuda.is_available():
-        raise SystemExit("scale=paper needs a CUDA device.")
+    models, seeds = tuple(dict.fromkeys(filter(None, given["models"].split(",")))), numbers(given, "seeds", 0, 2**31)
+    if scale == "paper":
+        need_gpu()
     grid = Grid(scale, Path(given["runs"], scale), Path(given["out"], scale), jobs=1)
     for name in among(given, "tables", studies) if given["tables"] else studies:
         study = studies[name]
         table = Table(name, replace(study, models=models or study.models, seeds=seeds or study.seeds), methods)
         tuning = grid.run(f"{name}_tuning", table.tuning())
-        _stop_on_failures(grid)
+        grid.stop_on_failures()
         grid.run(name, table.runs(tuning))
-    _stop_on_failures(grid)
+    grid.stop_on_failures()
 
 
 if __name__ == "__main__":

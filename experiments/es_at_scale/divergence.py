@@ -17,7 +17,7 @@ def train_and_measure(folder: Path, samples: int, *arguments: str) -> list[Row]:
     """A cell's work: a run's rows, with `measure` of each generation that was evaluated."""
     rows = train(folder, *arguments)
     # The estimate of KL is unbiased only for replies from the model's own distribution.
-    config = esopt.configure(f"run_dir={folder}", *as_arguments(UNFILTERED))
+    config = esopt.configure(f"run_dir={folder}", "workers=1", *as_arguments(UNFILTERED))
     with esopt.playing(config, 0) as (rollout, policy):
         base = copy.deepcopy(policy.model)
         questions = rollout.task.held_out_problems(config.eval.split, None)
