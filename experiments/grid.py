@@ -4,11 +4,12 @@ import json
 import os
 import pickle
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from multiprocessing import get_context
+from multiprocessing import get_context, parent_process
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,7 @@ class Grid:
         if not (result.exists() or self.launcher):
             folder.parent.mkdir(parents=True, exist_ok=True)
             try:
-                with ProcessPoolExecutor(1, self._context) as process:
+                with ProcessPoolExecutor(1, self._context, _end_with_parent) as process:
                     process.submit(_work, cell, folder, self.jobs).result()
             except Exception:
                 with Path(f"{folder}.log").open("a", encoding="utf-8") as file:
@@ -103,6 +104,16 @@ class Grid:
         if not result.exists():
             return None
         return [{"scale": self.scale} | cell.labels | row for row in json.loads(result.read_text())]
+
+
+def _end_with_parent() -> None:
+    """An orphan would keep its run locked against the command that resumes it."""
+
+    def watch(parent: Any) -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, args=[parent_process()], daemon=True).start()
 
 
 def _work(cell: Cell, folder: Path, jobs: int) -> None:

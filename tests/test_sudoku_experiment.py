@@ -2,9 +2,11 @@ import math
 import os
 import subprocess
 import sys
+import time
 from itertools import product
 from pathlib import Path
 
+import psutil
 import pytest
 import tiny
 import torch
@@ -58,6 +60,9 @@ def fragile(folder, how):
         raise ValueError("the cause")
     if how == "dies":
         os._exit(1)
+    if how == "stalls":
+        Path(f"stalled-{os.getpid()}").touch()
+        time.sleep(600)
     return [{"value": 1}]
 
 
@@ -66,6 +71,19 @@ def test_a_failed_cell_loses_no_other():
     grid.run("table", [Cell({"how": how}, fragile, [how]) for how in ("raises", "dies", "works")])
     assert [row["how"] for row in read_rows(Path("table.csv"))] == ["works"]
     assert len(grid.failed) == 2 and "the cause" in Path(grid.failed[0]).read_text()
+
+
+def test_a_cell_ends_with_a_killed_grid(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), str(ROOT / "tests")]))
+    program = "from test_sudoku_experiment import *\n"
+    program += "Grid('', Path(), Path(), 1).run('t', [Cell({}, fragile, ['stalls'])])"
+    with subprocess.Popen([sys.executable, "-c", program]) as grid:
+        while not (stalled := list(Path().glob("stalled-*"))):
+            assert grid.poll() is None
+            time.sleep(0.1)
+        cell = psutil.Process(int(stalled[0].name.removeprefix("stalled-")))
+        grid.kill()
+    assert not psutil.wait_procs([cell], timeout=10)[1]
 
 
 @pytest.fixture
