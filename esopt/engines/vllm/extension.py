@@ -91,11 +91,14 @@ def obstacle_to_training(model: Any, tensors: dict[str, Tensor]) -> str | None:
         hook = getattr(type(module), "process_weights_after_loading", None)
         if hook not in (None, Attention.process_weights_after_loading):  # which only sets up scales for the cache
             return f"vLLM's {type(module).__name__} computes with copies that it derives from them"
-    before = checksum(model.parameters())
+    # vLLM has read some tensors, such as Qwen3.5's decay rates, in float32, where the master holds them rounded.
+    dtype = next(iter(tensors.values())).dtype
+    before = checksum(parameter.to(dtype) for parameter in model.parameters())
     for name, tensor in tensors.items():
         try:
             if model.load_weights([(name, tensor)]) == set():
                 return f"vLLM has no place for {name}"
         except (AssertionError, AttributeError, KeyError, RuntimeError, ValueError) as error:
             return f"vLLM cannot load {name} again ({error!r:.200})"
-    return None if checksum(model.parameters()) == before else "vLLM repacks them after loading"
+    after = checksum(parameter.to(dtype) for parameter in model.parameters())
+    return None if after == before else "vLLM repacks them after loading"
