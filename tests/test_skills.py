@@ -314,6 +314,13 @@ def test_both_compositions(server, train, history, monkeypatch, capsys):
     capsys.readouterr()
     main()
     assert capsys.readouterr().out == f"{Skill.load('run/skills/skill.json').prompt}\n"
+    cached = len(list(Path("run/skills/cache").iterdir()))
+    monkeypatch.setattr(sys, "argv", [*command[:3], "problems=1", "max_tokens=2"])  # its own analyst, and a poor one
+    with pytest.raises(SystemExit, match="no usable edit"):
+        main()
+    assert (
+        len(list(Path("run/skills/cache").iterdir())) > cached and Skill.load("run/skills/skill.json").counts["edits"]
+    )
     with pytest.raises(EsoptError, match=r"log\.episodes=-1"):
         list(read_traces("elsewhere"))
 

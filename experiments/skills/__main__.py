@@ -3,23 +3,25 @@
 from pathlib import Path
 
 import esopt
-from experiments.results import arguments, one_of
+from experiments.results import arguments, numbers, one_of
 from experiments.skills import Domain, LocalModel, distil, read_traces, select
 from experiments.skills.options import ANALYST, endpoint
 
 
 def main() -> None:
-    given = arguments(run_dir="", job="", successes="true", **ANALYST)
+    given = arguments(run_dir="", job="", successes="true", problems="", max_tokens="2048", **ANALYST)
     if not (given["run_dir"] and given["job"]):
         raise SystemExit(__doc__)
     domain = Domain(given["job"], successes=one_of(given, "successes", ("true", "false")) == "true")
     folder = Path(given["run_dir"]).expanduser() / "skills"
-    traces = select(read_traces(given["run_dir"]), domain)
+    problems, max_tokens = (max(numbers(given, key, 1, 10**6), default=None) for key in ("problems", "max_tokens"))
+    traces = select(read_traces(given["run_dir"]), domain, problems)
     if analyst := endpoint(given, folder / "cache"):
         skill = distil(traces, domain, analyst)
     else:
         with esopt.playing(esopt.configure(f"run_dir={given['run_dir']}"), "last") as (rollout, _):
-            skill = distil(traces, domain, LocalModel(rollout.engine, folder / "cache"))
+            sampling = esopt.SamplingConfig(max_tokens=max_tokens or rollout.engine.context)
+            skill = distil(traces, domain, LocalModel(rollout.engine, folder / "cache", sampling))
     if not skill.counts["edits"]:
         raise SystemExit("The analyst gave no usable edit, so there is no skill.")
     skill.save(folder / "skill.json")
