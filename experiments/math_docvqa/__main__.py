@@ -5,16 +5,13 @@ import shutil
 from itertools import product
 from pathlib import Path
 
-import torch
-
 import esopt
 from experiments.grid import Cell, Grid
 from experiments.math_docvqa import data
 from experiments.math_docvqa.plan import Plan
 from experiments.math_docvqa.protocol import METHODS, SCALES, TESTS
-from experiments.results import ROOT, among, arguments, one_of
+from experiments.results import ROOT, among, arguments, need_gpu, numbers, one_of
 from experiments.skills.options import ANALYST, endpoint
-from experiments.sudoku.__main__ import _numbers, _stop_on_failures
 
 
 def main() -> None:
@@ -29,26 +26,28 @@ def main() -> None:
         out=str(ROOT / "results/math_docvqa"),
     )
     scale, methods = one_of(given, "scale", SCALES), among(given, "methods", METHODS)
-    seeds, with_skills = _numbers(given, "seeds", 0, 2**31), one_of(given, "skills", ("true", "false")) == "true"
+    seeds = numbers(given, "seeds", 0, 2**31) or (0,)
+    with_skills = one_of(given, "skills", ("true", "false")) == "true"
     grid = Grid(scale, Path(given["runs"], scale).absolute(), Path(given["out"], scale), jobs=1)
     analyst, files = endpoint(given, grid.runs / "cache"), _files(given, grid)
-    if scale == "paper" and not torch.cuda.is_available():
-        raise SystemExit("scale=paper needs a CUDA device.")
+    if scale == "paper":
+        need_gpu()
 
     for task in files:
         study = SCALES[scale][task]
         plan = Plan(task, study, files[task], analyst, {"model.name": given["model"]} if given["model"] else {})
-        for seed, method in product(seeds or study.seeds, methods):
-            run = None
-            if method != "base":
-                if not grid.run("training", [cell := plan.training(method, seed)]):
-                    continue
-                run = grid.folder("training", cell)
-            _score(grid, plan.scoring(method, seed, run, with_skills and seed not in study.without_skills))
+        training = {(m, seed): plan.training(m, seed) for seed, m in product(seeds, methods) if m != "base"}
+        trained = {(row["method"], row["seed"]) for row in grid.run("training", list(training.values()))}
+        scoring = []
+        for seed, method in product(seeds, methods):
+            if method == "base" or (method, seed) in trained:
+                run = None if method == "base" else grid.folder("training", training[method, seed])
+                scoring += plan.scoring(method, seed, run, with_skills)
         if study.other_base and "base" in methods and not given["model"]:
             other = Plan(task, study, files[task], None, {"model.name": study.other_base})
-            _score(grid, other.scoring("base", study.seeds[0], None, with_skills=False))
-    _stop_on_failures(grid)
+            scoring += other.scoring("base", seeds[0], None, with_skills=False)
+        _score(grid, scoring)
+    grid.stop_on_failures()
 
 
 def _files(given: dict[str, str], grid: Grid) -> dict[str, dict[str, Path]]:

@@ -25,9 +25,7 @@ class Study:
 
     settings: Settings = field(default_factory=dict)
     problems: int | None = None  # of each test, and of validation. None: all
-    seeds: tuple[int, ...] = (0,)
     distilling: Distilling = field(default_factory=Distilling)
-    without_skills: tuple[int, ...] = ()  # seeds
     other_base: str = ""  # a model that is only scored
 
 
@@ -49,16 +47,16 @@ _ONE_STEP: Settings = {
     "sampling.max_tokens": 48,
     "sampling.max_context": "null",
 }
-_BRIEF = Distilling(base_samples=1, problems=1, candidates=1, max_tokens=128, retries=0)
+_BRIEF = Distilling(base_samples=1, problems=1, candidates=1, max_tokens=64, retries=0)
 _TERSE = replace(_BRIEF, max_tokens=4, candidates=2)
-_SMOKE = Study(_ONE_STEP | _budget(1, 2, 2, 2, 2) | {"sampling.max_tokens": 4}, 2, (0,), _TERSE)
+_SMOKE = Study(_ONE_STEP | _budget(1, 2, 2, 2, 2) | {"sampling.max_tokens": 4}, 2, _TERSE)
 
 SCALES = {
     "smoke": dict.fromkeys(TESTS, _SMOKE),
     "desk": {
-        "arithmetic": Study(_SMALL, 24, (0, 1, 2), replace(_BRIEF, base_samples=2, problems=4), (1, 2)),
-        "math": Study(_ONE_STEP, 4, distilling=_BRIEF),
-        "docvqa": Study(_ONE_STEP, 4, distilling=_BRIEF),
+        "arithmetic": Study(_SMALL, 24, replace(_BRIEF, base_samples=2, problems=4, max_tokens=128)),
+        "math": Study(_ONE_STEP, 3, _BRIEF),
+        "docvqa": Study(_ONE_STEP, 3, _BRIEF),
     },
     "paper": dict.fromkeys(("math", "docvqa"), Study(other_base="Qwen/Qwen3.5-27B")),
 }
