@@ -12,6 +12,7 @@ import torch
 import web_records
 import yaml
 from needs import missing
+from test_docs import blocks
 from test_evolving_tasks import games  # noqa: F401
 from test_training import table
 
@@ -38,6 +39,7 @@ def embedder():
 @pytest.fixture(autouse=True)
 def checkout(own_directory, monkeypatch):
     Path("configs").symlink_to(ROOT / "configs")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # the embedder is here by now
     monkeypatch.setattr("esopt.reporting.Reporter._draw_curve", lambda *_: None)
 
 
@@ -109,6 +111,12 @@ def test_it_learns_to_write_and_to_follow_skills_for_places_that_it_never_traine
     assert after["nearest"] > before["nearest"] + 0.25
     assert max(after["none"], after["farthest"]) < 0.45  # chance is a quarter
     assert before["nearest"] < after["to_base"] < after["nearest"]  # each role has improved
+
+
+def test_the_manuals_test_with_skills_runs_as_written(toy):
+    esopt.train(esopt.configure("preset=doors", "run_dir=runs/doors", f"model.name={toy}", "rl.generations=1"))
+    exec(blocks("evolving-rl.md", "python")[0], names := {})
+    assert [episode.skill for episode in names["episodes"]] == names["skills"] and all(names["skills"])
 
 
 def test_retrieval_goes_by_meaning_and_ties_fall_by_lot(load):
@@ -245,7 +253,7 @@ def smoke(monkeypatch, model_folder, toy):
 
 def test_the_smoke_grid_fills_every_row_of_the_table(smoke):
     scores, training = smoke()
-    assert set(scores["method"]) == set(METHODS) and len(read_rows(Path("evolving_rl/smoke/tuning.csv"))) == 4
+    assert set(scores["method"]) == set(METHODS) and len(read_rows(Path("evolving_rl/smoke/tuning.csv"))) == 2
     rows = tables.desk_table(scores, training, "toy").rows
     assert [row["Method"] for row in rows] == list(tables.ROWS) and all("(n=1)" in row["Unseen"] for row in rows)
     assert tables.desk_table(scores, training, "alfworld") is None

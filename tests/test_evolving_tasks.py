@@ -133,7 +133,7 @@ def act(op, ref, value=None):
 
 
 def test_a_replay_pays_for_each_right_action_until_the_first_wrong_one():
-    right = [act("type", "e2", " são  PAULO"), act("SELECT", "e3", "two"), act("ENTER", "e5", "ignored")]
+    right = [act("type", "e2", " sa\u0303o  PAULO"), act("SELECT", "e3", "two"), act("ENTER", "e5", "ignored")]
     wrong = [[right[0], act("SELECT", "e3", "One")], [act("TYPE", "e3", "São Paulo")], [act("CLICK", "e2")], ["Hm."]]
     episodes = play(web(), [0] * 5, [right, *wrong])
     assert [(e.reward, e.success, len(e.turns)) for e in episodes] == [(3, 1, 3), (1, 0, 2), *[(0, 0, 1)] * 3]

@@ -93,7 +93,7 @@ def _tuned_as(method: str) -> str:
 
 
 def _tune(grid: Grid, labels: Row, study: Study, method: str) -> Settings:
-    """Each candidate is a whole run, and counts with the better of its validation scores with and without skills."""
+    """The best candidate on validation problems, the earlier of equals. Each is a whole run."""
     seed: Settings = {"seed": TUNING_SEED}
     named = {",".join(as_arguments(candidate)): candidate for candidate in study.candidates.get(method, [])}
     tries = [

@@ -38,8 +38,10 @@ def assess(folder: Path, arguments: list[str], split: str, count: int | None, te
 
 
 def tune(folder: Path, training: list[str], testing: list[str], count: int | None) -> list[Row]:
+    """A method is validated on what it trains for: Evolving-RL with skills, and the others without."""
     train(folder, *training)
-    rows = assess(folder, [*testing, f"run_dir={folder}"], "validation", count, ("none", "nearest"))
+    test = "nearest" if esopt.configure(*training).method == "evolving_rl" else "none"
+    rows = assess(folder, [*testing, f"run_dir={folder}"], "validation", count, [test])
     return [row for row in rows if row["kind"] == "overall"]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unicodedata import normalize
 
 import esopt
 from baselines.evolving.skills import json_objects
@@ -91,8 +92,8 @@ def operation_of(name: Any) -> str:
 
 
 def plain(value: Any) -> str:
-    """Case and spacing do not count."""
-    return "" if value is None else " ".join(str(value).casefold().split())
+    """Case, spacing and how an accent is encoded do not count."""
+    return "" if value is None else " ".join(normalize("NFKC", str(value)).casefold().split())
 
 
 def _read(name: str) -> list[dict[str, Any]]:

@@ -35,7 +35,7 @@ def _budget(generations: int, sources: int, skills: int, retrieved: int, populat
     return rl | es | {"evolving.retrieved": retrieved, "es.population": population}
 
 
-_RATES: list[Settings] = [{"rl.learning_rate": rate} for rate in (5e-4, 1e-3, 2e-3, 4e-3)]
+_RATES: list[Settings] = [{"rl.learning_rate": rate} for rate in (5e-4, 1e-3, 2e-3, 4e-3, 8e-3)]
 _TOY = Study(
     "doors",
     {
@@ -49,9 +49,9 @@ _TOY = Study(
     seeds=(0, 1, 2),
     episodes=512,
     candidates={
-        "evolving_rl": _RATES,
-        "grpo": _RATES,
-        "es": [{"es.sigma": sigma, "es.alpha": alpha} for sigma in (0.03, 0.08) for alpha in (0.03, 0.08)],
+        "evolving_rl": _RATES[:4],
+        "grpo": _RATES[1:],
+        "es": [{"es.sigma": sigma, "es.alpha": alpha} for sigma in (0.01, 0.03) for alpha in (0.01, 0.03)],
     },
 )
 _TOKEN_RUN: Settings = {
