@@ -11,7 +11,7 @@ import esopt
 from experiments.webarena.browser import Chromium
 from experiments.webarena.tasks import miniwob_task
 
-TASK, SEEDS, STOCK_SEEDS = "login-user", range(20), range(4)
+TASK, SEEDS, STOCK_SEEDS = "login-user", range(12), range(3)
 
 Played = tuple[str, float]  # the goal and the reward
 

@@ -148,6 +148,7 @@ class Tab:
         context.on("dialog", lambda dialog: dialog.accept())
         context.on("request", lambda request: self._loading.add(request) if request.is_navigation_request() else None)
         context.on("response", self._answered)
+        context.on("requestfinished", lambda request: self._loading.discard(request))
         context.on("requestfailed", self._failed)
         goal, _ = task.setup(context.new_page())
         self._wait()
@@ -158,7 +159,11 @@ class Tab:
             self.pages[0].context.close()
 
     def observe(self, boxes: bool) -> str:
-        return self.page.evaluate("boxes => window.esopt?.observe(boxes) ?? ''", boxes)
+        script = "boxes => window.esopt?.observe(boxes) ?? ''"
+        with self._while_pages_change():
+            return self.page.evaluate(script, boxes)
+        self._wait()  # it has just sent itself on
+        return self.page.evaluate(script, boxes)
 
     def act(self, action: Action) -> None:
         """With the mouse and the keys, as a person would. An action on a number that is not shown does nothing."""
@@ -228,7 +233,6 @@ class Tab:
     def _answered(self, response: Response) -> None:
         if response.request in self._loading and response.status in UNAVAILABLE:
             self._outage = f"{response.url} answered with status {response.status}."
-        self._loading.discard(response.request)
 
     def _failed(self, request: Request) -> None:
         ours = server_of(request.url) in self.chromium.servers

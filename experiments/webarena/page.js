@@ -49,7 +49,7 @@
     const observer = new MutationObserver(() => (changed = true));
     observer.observe(document, { subtree: true, childList: true, attributes: true, characterData: true });
     const moving = (animation) => animation.playState === "running" && animation.effect.getTiming().iterations < 9;
-    const busy = () => pending.size > 0 || document.getAnimations().some(moving);
+    const busy = () => document.readyState !== "complete" || pending.size > 0 || document.getAnimations().some(moving);
     for (let waited = 0; waited < least || (waited < most && (changed || busy())); ) {
       changed = busy();
       await new Promise((resolve) => setTimeout(resolve, QUIET));
