@@ -225,6 +225,21 @@ def test_a_folder_serves_one_search(search):
         search(budget=8)
 
 
+@pytest.mark.parametrize(
+    "line, message",
+    [
+        ("SIGNATURE = 'def guess():'", "SIGNATURE must look like"),
+        ("TESTS = ('large')", "TESTS must be a list"),
+        ("import math\ndef play(function, instance): return math.floor(function())", "import math in it"),
+        ("def instances(name): return [lambda: 0]", "An instance may hold only"),
+    ],
+)
+def test_a_mistake_in_a_users_problem_is_named_before_the_search(line, message):
+    Path("mine.py").write_text(GUESS + line)
+    with pytest.raises(esopt.EsoptError, match=message):
+        load_problem("mine.py").fingerprint()
+
+
 def test_a_models_text_stays_text():
     best = candidate(1.5, idea="=1+1 coding: rot13\rraise", code="x = 3")
     cells.report(Path(), [Batch(1, "i1", 0, None, [candidate(None), best], 0, 0)])

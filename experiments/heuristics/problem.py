@@ -1,5 +1,6 @@
 """What a problem is, and what several of them share. The README describes a problem's file."""
 
+import dis
 import inspect
 import pickle
 import runpy
@@ -27,6 +28,16 @@ class Problem:
     cost: Callable[[Any, np.ndarray, int], float]  # outside: (the instance, that array, a seed); ValueError if illegal
     TESTS: Sequence[str] = ()
     SECONDS: float = 30  # of CPU time, for the whole training set
+
+    def __post_init__(self) -> None:
+        """These mistakes would otherwise spend a whole search, or make every program of it invalid."""
+        if not self.function.isidentifier():
+            raise EsoptError(f'{self.path}: SIGNATURE must look like "name(first, second)", with no "def".')
+        if isinstance(self.TESTS, str):
+            raise EsoptError(f'{self.path}: TESTS must be a list of names, such as ["{self.TESTS}"].')
+        used = {step.argval for step in dis.get_instructions(self.play) if step.opname == "LOAD_GLOBAL"}
+        if outside := (used & self.play.__globals__.keys()) - {"np", "play"}:
+            raise EsoptError(f"{self.path}: the sandbox gets only `play`, so define or import {min(outside)} in it.")
 
     @property
     def name(self) -> str:
