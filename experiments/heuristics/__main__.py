@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from esopt import EsoptError
 from experiments.grid import Cell, Grid, Row
 from experiments.heuristics import cells
@@ -14,7 +12,7 @@ from experiments.heuristics.problem import load_problem
 from experiments.heuristics.protocol import SCALES, Scale
 from experiments.heuristics.scoring import Scorer
 from experiments.heuristics.settings import METHODS, Settings
-from experiments.results import ROOT, among, arguments, one_of
+from experiments.results import ROOT, among, arguments, need_gpu, numbers, one_of
 
 
 def main() -> None:
@@ -32,38 +30,33 @@ def main() -> None:
     print(f"{len(searches)} searches, with {total:,} candidates in all.", flush=True)
     if plan == "true":
         return
-    if name == "paper" and not torch.cuda.is_available():
-        raise SystemExit("scale=paper needs a CUDA device.")
+    if name == "paper":
+        need_gpu()
     with Scorer(problems[searches[0].problem]):  # with no sandbox, say so before a model loads
         fingerprints = {key: problem.fingerprint() for key, problem in problems.items()}
 
     grid = Grid(name, Path(given["runs"], name), Path(given["out"], name), jobs=1)
-    for settings in searches:
-        cell = Cell(_labels(settings), cells.search, [settings, fingerprints[settings.problem]])
-        if grid.run("progress", [cell]):
-            folder = grid.folder("progress", cell)
-            grid.run("scores", [Cell(cell.labels, cells.score_best, [settings, folder])])
-            _publish(folder / "best.py", grid.out / "programs" / f"{cell.name.rpartition('-')[0]}.txt")
-    if grid.failed:
-        raise SystemExit("\n  ".join(["These cells failed. The same command tries them again.", *grid.failed]))
+    planned = [Cell(_labels(one), cells.search, [one, fingerprints[one.problem]]) for one in searches]
+    progress = grid.run("progress", planned)
+    finished = [cell for cell in planned if any(cell.labels.items() <= row.items() for row in progress)]
+    scoring = []
+    for cell in finished:
+        folder = grid.folder("progress", cell)
+        _publish(folder / "best.py", grid.out / "programs" / f"{cell.name.rpartition('-')[0]}.txt")
+        scoring.append(Cell(cell.labels, cells.score_best, [cell.arguments[0], folder]))
+    grid.run("scores", scoring)
+    grid.stop_on_failures()
     print(f"Each search has a folder in {grid.runs / 'progress'}. The tables are in {grid.out}.")
 
 
 def _narrowed(scale: Scale, given: dict[str, str]) -> Scale:
     """Any of the four lists replaces the scale's blocks with its first, changed."""
-    lists: dict[str, Any] = {key: _numbers(given, key) for key in ("budgets", "seeds") if given[key]}
+    lists: dict[str, Any] = {key: numbers(given, key, 0, 10**6) for key in ("budgets", "seeds") if given[key]}
     lists |= {"problems": tuple(given["problems"].split(","))} if given["problems"] else {}
     lists |= {"methods": among(given, "methods", METHODS)} if given["methods"] else {}
     noise = one_of(given, "noise", ("shared", "independent")) if given["noise"] else scale.settings.noise
     settings = replace(scale.settings, model=given["model"] or scale.settings.model, noise=noise)
     return Scale(settings, (replace(scale.blocks[0], **lists),) if lists else scale.blocks)
-
-
-def _numbers(given: dict[str, str], key: str) -> tuple[int, ...]:
-    values = given[key].split(",")
-    if not all(value.isdecimal() and len(value) <= 6 for value in values):
-        raise SystemExit(f"{key} must be whole numbers below a million, with commas between them.")
-    return tuple(map(int, values))
 
 
 def _labels(settings: Settings) -> Row:

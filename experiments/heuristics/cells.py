@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from itertools import zip_longest
 from pathlib import Path
 
+import torch
 from matplotlib.figure import Figure
 
 import esopt
@@ -19,8 +21,12 @@ from experiments.results import write_rows
 
 def search(folder: Path, settings: Settings, fingerprint: str = "") -> list[Row]:
     """The problem's fingerprint is in the cell's name, so an edited problem starts a new search."""
-    with Scorer(load_problem(settings.problem), settings.seconds) as scorer:
-        for batches in Search(settings, esopt.load_engine(settings.model), scorer).run(folder):
+    config = esopt.Config(model=esopt.ModelConfig(settings.model), workers=max(torch.cuda.device_count(), 1))
+    with Scorer(load_problem(settings.problem), settings.seconds) as scorer, ExitStack() as stack:
+        engine = esopt.load_engine(config)
+        if config.workers > 1:
+            stack.callback(engine.close)  # type: ignore[attr-defined]
+        for batches in Search(settings, engine, scorer).run(folder):
             rows = report(folder, batches)
             print(time.strftime("%X"), rows[-1], flush=True)
     plot(folder, rows)
