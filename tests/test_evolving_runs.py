@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
@@ -21,11 +21,20 @@ from analysis import evolving_rl as tables
 from baselines.evolving import Extractor, Library
 from baselines.evolving.library import embed
 from esopt import EsoptError, EvolvingConfig, Problem
+from esopt.overrides import _preset
 from experiments.evolving_rl import cells, starting_model
 from experiments.evolving_rl.__main__ import main
 from experiments.evolving_rl.convert import convert
 from experiments.evolving_rl.protocol import METHODS, SCALES, arguments_of
 from experiments.results import ROOT, read_rows
+
+# Reading a preset and loading the embedder each take longer than one of these runs.
+PRESETS = cache(_preset)
+
+
+@cache
+def embedded(embedder, *texts):
+    return embed(list(texts), EvolvingConfig(embedder=embedder))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -40,6 +49,8 @@ def embedder():
 def checkout(own_directory, monkeypatch):
     Path("configs").symlink_to(ROOT / "configs")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # the embedder is here by now
+    monkeypatch.setattr("esopt.overrides._preset", PRESETS)
+    monkeypatch.setattr("baselines.evolving.library.embed", lambda texts, config: embedded(config.embedder, *texts))
     monkeypatch.setattr("esopt.reporting.Reporter._draw_curve", lambda *_: None)
 
 
