@@ -10,6 +10,7 @@ rl:
   batch: 2
   learning_rate: 1.0e-5
   kl: 0.01
+  micro_batch_tokens: 512
   gradient_checkpointing: false
   keep: last
 evolving:

@@ -42,6 +42,7 @@ _TOY = Study(
         **_budget(20, 8, 4, 2, 16),
         "sampling.temperature": 1.0,  # greedy play would hide the starting model's slips, and leave nothing to learn
         "sampling.max_tokens": 2,
+        "rl.micro_batch_tokens": 4096,
         "evolving.instructions": "Note the colour.",
         "eval.episodes": 1,
         "log.episodes": 0,
@@ -59,6 +60,7 @@ _TOKEN_RUN: Settings = {
     "es.batch": 1,
     "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "task.processes": 1,
+    "rl.micro_batch_tokens": 512,
     "rl.gradient_checkpointing": False,
     "evolving.embedder": esopt.EvolvingConfig.embedder,
     "evolving.pooling": "mean",
