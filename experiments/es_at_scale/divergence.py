@@ -9,8 +9,7 @@ import torch
 
 import esopt
 from experiments.grid import Row
-from experiments.sudoku.cells import train
-from experiments.sudoku.protocol import UNFILTERED, as_arguments
+from experiments.training import UNFILTERED, as_arguments, train
 
 
 def train_and_measure(folder: Path, samples: int, *arguments: str) -> list[Row]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from experiments.sudoku.protocol import Settings
+from experiments.training import Settings
 
 METHODS = ("es", "grpo")
 

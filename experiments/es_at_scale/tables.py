@@ -6,9 +6,7 @@ from itertools import product
 from experiments.es_at_scale.divergence import train_and_measure
 from experiments.es_at_scale.protocol import Study
 from experiments.grid import Cell, Row
-from experiments.sudoku.cells import train
-from experiments.sudoku.protocol import Settings, as_arguments
-from experiments.sudoku.tables import TUNING_SEED, VALIDATION
+from experiments.training import TUNING_SEED, VALIDATION, Settings, as_arguments, train
 
 
 @dataclass(frozen=True)

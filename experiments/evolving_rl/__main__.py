@@ -9,9 +9,7 @@ from experiments.evolving_rl import cells, starting_model
 from experiments.evolving_rl.protocol import ABLATIONS, METHODS, SCALES, Study, arguments_of
 from experiments.grid import Cell, Grid, Row
 from experiments.results import ROOT, among, arguments, need_gpu, numbers, one_of
-from experiments.sudoku.cells import train
-from experiments.sudoku.protocol import Settings, as_arguments
-from experiments.sudoku.tables import TUNING_SEED
+from experiments.training import TUNING_SEED, Settings, as_arguments, train
 
 FILES = {
     "alfworld": {"train": "train", "validation": "valid_seen", "eval": "valid_unseen"},

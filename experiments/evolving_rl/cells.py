@@ -8,7 +8,7 @@ from typing import Any
 import esopt
 from baselines.evolving import Extractor, Library
 from experiments.grid import Row
-from experiments.sudoku.cells import train
+from experiments.training import train
 
 
 def assess(folder: Path, arguments: list[str], split: str, count: int | None, tests: Sequence[str]) -> list[Row]:

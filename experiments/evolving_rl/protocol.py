@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import esopt
-from experiments.sudoku.protocol import Settings, as_arguments
+from experiments.training import Settings, as_arguments
 
 ABLATIONS: dict[str, Settings] = {
     "solver_only": {"evolving.extractor_weight": 0},

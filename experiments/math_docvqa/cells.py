@@ -13,7 +13,7 @@ from experiments.math_docvqa.domains import domain_of
 from experiments.math_docvqa.grading import CORRECT
 from experiments.math_docvqa.protocol import SAMPLES, Distilling
 from experiments.skills import CoEvolution, Endpoint, LocalModel, Skill, distil, read_traces, select, traces_of
-from experiments.sudoku.cells import train as train_plainly
+from experiments.training import train as train_plainly
 
 
 class Job(NamedTuple):

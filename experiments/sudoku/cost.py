@@ -2,7 +2,8 @@
 
 import esopt
 from experiments.grid import Cell
-from experiments.sudoku import cells, probes
+from experiments.sudoku import cells
+from experiments.training import probes, train
 
 PARAMETERS = {"Qwen/Qwen3.5-4B": 4.21e9, "Qwen/Qwen3.5-9B": 8.95e9, "Qwen/Qwen3.5-27B": 26.9e9}
 FLOPS_A_PARAMETER = {"es": 2, "grpo": 8, "ppo": 14}  # for each token
@@ -15,7 +16,7 @@ def flops(cell: Cell) -> float:
     config = esopt.configure(*(argument for argument in cell.arguments if isinstance(argument, str)))
     assert isinstance(config.task, esopt.SudokuConfig)
     episodes, factor = config.eval.episodes or 0, 2
-    if cell.work in (cells.train, cells.train_and_choose):
+    if cell.work in (train, cells.train_and_choose):
         group = config.es.population if config.method == "es" else config.rl.group
         episodes = config.schedule.generations * config.schedule.batch * group
         factor = FLOPS_A_PARAMETER[config.method]

@@ -4,19 +4,11 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 from experiments.sudoku.starting_model import Recipe
+from experiments.training import UNFILTERED, Settings
 
 ES_METHODS = ("esopt", "vanilla_es", "esopt_sigma_to_zero")
 RL_METHODS = ("ppo", "grpo_a", "grpo_b")
 METHODS = ("base", *RL_METHODS, *ES_METHODS)
-
-Settings = dict[str, object]
-
-UNFILTERED: Settings = {
-    "sampling.temperature": 1.0,
-    "sampling.top_p": 1.0,
-    "sampling.top_k": 0,
-    "sampling.presence_penalty": 0.0,
-}
 
 
 @dataclass(frozen=True)
@@ -115,7 +107,3 @@ def settings_of(scale: Scale, method: str, horizon: int, tuned: dict[str, Settin
         settings["es.sigma_end"] = "${es.sigma}" if method == "vanilla_es" else 0.0
     unread = "es." if method in RL_METHODS else "rl."
     return {key: value for key, value in settings.items() if not key.startswith(unread)}
-
-
-def as_arguments(settings: Settings) -> list[str]:
-    return [f"{key}={value}" for key, value in settings.items()]

@@ -6,10 +6,8 @@ from pathlib import Path
 
 from experiments.grid import Cell, Row
 from experiments.sudoku import cells, probes
-from experiments.sudoku.protocol import ES_METHODS, LARGE_BASE, UNFILTERED, Scale, Settings, as_arguments, settings_of
-
-TUNING_SEED = 100
-VALIDATION: Settings = {"eval.split": "validation"}
+from experiments.sudoku.protocol import ES_METHODS, LARGE_BASE, Scale, settings_of
+from experiments.training import TUNING_SEED, UNFILTERED, VALIDATION, Settings, as_arguments, train
 
 
 @dataclass
@@ -44,7 +42,7 @@ class Tables:
                 settings |= {"model.name": self.folders[self.model], "seed": TUNING_SEED, "eval.every": 0}
                 settings |= {"es.noise": self.scale.noises[0]} if method in ES_METHODS else {}
                 labels = {"method": method, "horizon": horizon, "candidate": ",".join(as_arguments(candidate))}
-                found.append(Cell(labels | {"seed": TUNING_SEED}, cells.train, as_arguments(settings)))
+                found.append(Cell(labels | {"seed": TUNING_SEED}, train, as_arguments(settings)))
         return found
 
     def tune(self, rows: list[Row]) -> None:
@@ -68,7 +66,7 @@ class Tables:
                 more: Settings = {"seed": seed, **({"es.noise": noise} if noise else {})}
                 more |= {"sampling.temperature": 0.0} if method == "base_greedy" else {}
                 labels = {"model": model, "method": method, "noise": noise, "horizon": horizon, "seed": seed}
-                work = cells.score if method.startswith("base") else cells.train
+                work = cells.score if method.startswith("base") else train
                 found.append(Cell(labels, work, self.arguments(model, method, horizon, more)))
         return found
 
