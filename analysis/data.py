@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 from scipy import stats
 
-NOT_RUN = "not run"
+NOT_RUN, UNPUBLISHED = "not run", "-"
+INTERVALS = "Our figures are the mean ± 95% interval over n seeds."
 PUBLISHED = Path(__file__).parents[1] / "results/paper"
 
 

@@ -6,9 +6,8 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from analysis.data import PUBLISHED, by_run, column, estimate, read, single, where
+from analysis.data import INTERVALS, PUBLISHED, UNPUBLISHED, by_run, column, estimate, read, single, where
 from analysis.report import Table, panels, with_legend
-from analysis.sudoku_tables import INTERVALS, UNPUBLISHED
 
 NAMES = {"es": "ES", "grpo": "GRPO"}
 COLOURS = {"es": "C0", "grpo": "C3"}

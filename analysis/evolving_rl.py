@@ -4,9 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from analysis.data import PUBLISHED, column, estimate, read, single, where
+from analysis.data import INTERVALS, PUBLISHED, column, estimate, read, single, where
 from analysis.report import Table
-from analysis.sudoku_tables import INTERVALS
 
 METHODS = {
     "base": "Base",

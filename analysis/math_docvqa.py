@@ -4,13 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from analysis.data import PUBLISHED, by_run, column, estimate, read, single, where
+from analysis.data import INTERVALS, PUBLISHED, by_run, column, estimate, read, single, where
 from analysis.report import Table
 
 NAMES = {"base": "Base", "grpo": "GRPO", "es": "Agentic ESOpt", "coevolution": "ES and skill, co-evolved"}
 TESTS = {"arithmetic": "Arithmetic", "dapo": "DAPO", "aime": "AIME 2026", "docvqa": "DocVQA"}
 METRICS = {"accuracy": "Mean@4", "pass": "Pass@4", "mean": "ANLS Mean@4", "max": "ANLS Max@4"}
-INTERVALS = "Our figures are the mean ± 95% interval over n seeds."
 NOTES = {
     "math": "The marked figures are from samples chosen after the test; the authors' two whole runs gave a Mean@4 of "
     "76.5 and 75.5 on DAPO, and 68.3 and 70.0 on AIME.",

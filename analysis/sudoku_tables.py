@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.data import by_run, column, estimate, published, read, single, where
+from analysis.data import INTERVALS, UNPUBLISHED, by_run, column, estimate, published, read, single, where
 from analysis.report import Table
 
 NAMES = {
@@ -23,8 +23,6 @@ NAMES = {
 ES_METHODS = ("esopt", "vanilla_es", "esopt_sigma_to_zero")
 RUN = ["model", "method", "noise", "horizon", "seed"]
 PAPER_HORIZONS = (5, 10, 15)
-INTERVALS = "Our figures are the mean ± 95% interval over n seeds."
-UNPUBLISHED = "-"
 
 
 def load(results: Path, scale: str, name: str) -> pd.DataFrame:

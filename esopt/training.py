@@ -97,6 +97,7 @@ class Trainer(ABC):
         self.rollout.skill, self.rollout.computed_tokens = self.policy.skill, 0
         with Meter(self.engine) as meter:
             members = self.ask()
+            self.task.recall(self.history.records[-1].stats if self.history else {})
             problems = self.task.training_problems(config.seed, number - 1, config.schedule.batch)
             played = self.play(members, problems, derive_seed(config.seed, "sampling", number))
 
@@ -118,6 +119,7 @@ class Trainer(ABC):
             "dropped_problems": len(problems) - len(kept[0]),
             "computed_tokens": self.rollout.computed_tokens,
             **meter.readings,
+            **self.task.review(kept),
             **line.stats,
         }
         self.record(replace(line, stats=stats, origin=self.origin if number == 1 else None))

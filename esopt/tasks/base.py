@@ -3,13 +3,17 @@
 import os
 import random
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from esopt.config import UserCodeConfig
 from esopt.environments.hosts import InlineHost, ProcessHost
 from esopt.environments.protocol import Factory
 from esopt.environments.sessions import Environments
 from esopt.seeds import derive_seed
+
+if TYPE_CHECKING:
+    from esopt.episode import Episode
 
 # The seeds of a task that makes problems without end. The splits never overlap, and all fit 32-bit generators.
 ENDLESS = {"eval": range(10**6), "validation": range(10**6, 2 * 10**6), "train": range(2 * 10**6, 2**31)}
@@ -58,6 +62,13 @@ class Task(ABC):
             shuffler = random.Random(derive_seed(seed, "pass", first_pass + len(order) // len(seeds)))
             order += shuffler.sample(seeds, len(seeds))
         return [Problem("train", seed) for seed in order[skipped : skipped + count]]
+
+    def review(self, episodes: "list[list[Episode]]") -> dict[str, Any]:
+        """Columns of train.csv, from a generation's episodes by member and problem."""
+        return {}
+
+    def recall(self, row: Mapping[str, Any]) -> None:  # noqa: B027
+        """Gets the latest row of train.csv before each generation: a curriculum that lives there can resume."""
 
     def held_out_problems(self, split: str, count: int | None) -> list[Problem]:
         """The same for every run. Asking for more than there are goes round again."""

@@ -34,27 +34,29 @@ OPENING = [
 class CluesEnv:
     """The reward is the share of clues followed. Success is following all of them."""
 
+    forms = FORMS
+
     def __init__(self, horizon: int, places: list[str]) -> None:
         self.horizon, self.places = horizon, places
 
     def reset(self, seed: int) -> tuple[list[dict[str, str]], dict[str, Any]]:
         self.seed, self.random = seed, random.Random(seed)
         self.turn = self.followed = 0
-        return [*OPENING, {"role": "user", "content": self._next_clue()}], {}
+        return [*OPENING, {"role": "user", "content": self.next_clue()}], {}
 
     def step(self, reply: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         self.turn += 1
         self.followed += re.findall(r"\w+", reply.lower()) == ["go", self.place]
         if self.turn < self.horizon:
-            return self._next_clue(), 0.0, False, False, {"success": False}
+            return self.next_clue(), 0.0, False, False, {"success": False}
         return "", self.followed / self.horizon, True, False, {"success": self.followed == self.horizon}
 
-    def _next_clue(self) -> str:
+    def next_clue(self) -> str:
         self.place, decoy = self.random.sample(self.places, 2)
         # Forms are dealt from shuffled decks that run on from one seed to the next, so even a small batch has them
         # all. A lopsided batch would reward guessing by position.
-        deck, card = divmod(self.seed * self.horizon + self.turn, len(FORMS))
-        form = random.Random(f"deck {deck}").sample(FORMS, len(FORMS))[card]
+        deck, card = divmod(self.seed * self.horizon + self.turn, len(self.forms))
+        form = random.Random(f"deck {deck}").sample(self.forms, len(self.forms))[card]
         return form.format(place=self.place, decoy=decoy)
 
 

@@ -2,8 +2,8 @@
 
 import esopt
 from experiments.grid import Cell
-from experiments.sudoku import cells
-from experiments.training import probes, train
+from experiments.sudoku import cells, probes
+from experiments.training import train
 
 PARAMETERS = {"Qwen/Qwen3.5-4B": 4.21e9, "Qwen/Qwen3.5-9B": 8.95e9, "Qwen/Qwen3.5-27B": 26.9e9}
 FLOPS_A_PARAMETER = {"es": 2, "grpo": 8, "ppo": 14}  # for each token

@@ -1,0 +1,1 @@
+"""ES against GRPO on more than final success. The README says what is compared."""

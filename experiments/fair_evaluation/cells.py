@@ -1,0 +1,67 @@
+"""The work of a cell: a run's generations, and then the probes of its last model."""
+
+import copy
+import re
+from pathlib import Path
+from statistics import fmean
+
+import esopt
+from esopt.tasks.clues import CluesEnv
+from experiments.divergence import measure
+from experiments.fair_evaluation.clues import LastReply, Misleading, NewForms, Overwritten, Remembered, Twisted
+from experiments.fair_evaluation.forgetting import on_unrelated_text
+from experiments.grid import Row
+from experiments.results import read_rows
+from experiments.training import train
+
+
+def probes(horizon: int) -> dict[str, Twisted]:
+    """For a model that was trained at this horizon. All but the first have places that training never names."""
+    return {
+        "seen_places": Twisted(CluesEnv, horizon, places="train"),
+        "new_places": Twisted(CluesEnv, horizon),
+        "new_forms": Twisted(NewForms, horizon),
+        "twice_as_long": Twisted(CluesEnv, 2 * horizon),
+        "four_times_as_long": Twisted(CluesEnv, 4 * horizon),
+        "remembered": Twisted(Remembered, horizon + 1),
+        "overwritten": Twisted(Overwritten, horizon + 1),
+        "misleading": Twisted(Misleading, horizon),
+    }
+
+
+def probe(folder: Path, *arguments: str) -> list[Row]:
+    """A row for each probe of a run's last generation, or of a plain model."""
+    config, rows = esopt.configure(*arguments), []
+    with esopt.playing(config, 0) as (rollout, policy):
+        base, last = copy.deepcopy(policy.model), config.schedule.generations if config.run_dir else 0
+        policy.advance(last)
+        for name, task in probes(config.task.horizon).items():  # type: ignore[attr-defined]
+            with task.environments() as environments:
+                problems = task.held_out_problems(config.eval.split, config.eval.episodes)
+                [episodes] = policy.rollout(task, environments, config.sampling).play([None], problems, config.seed)
+            row: Row = {"generation": last, "probe": name, "success": fmean(bool(e.success) for e in episodes)}
+            if issubclass(task.kind, LastReply):
+                row["lured"] = fmean(is_lured(task, episode) for episode in episodes)
+            if name == "new_places":
+                row["task_kl"] = measure(policy.model, base, episodes)["kl_exact"]
+                row |= on_unrelated_text(policy.model, base, rollout.engine.chat.tokenizer)
+            rows.append(row)
+    return rows
+
+
+def is_lured(task: Twisted, episode: esopt.Episode) -> bool:
+    environment = task.factory(episode.problem)()
+    environment.reset(episode.problem.seed)
+    return environment.lure in re.findall(r"\w+", episode.turns[-1].reply.lower())
+
+
+def train_and_probe(folder: Path, *arguments: str) -> list[Row]:
+    return train(folder, *arguments) + probe(folder, f"run_dir={folder}")
+
+
+def train_on_horizons(folder: Path, *arguments: str) -> list[Row]:
+    """Also the turns that each generation gave to each horizon."""
+    rows = train(folder, *arguments)
+    for row, trained in zip(rows[1:], read_rows(folder / "train.csv"), strict=True):
+        row |= {key: value for key, value in trained.items() if re.fullmatch(r"turns_\d+", key)}
+    return rows
