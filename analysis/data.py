@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterable
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from scipy import stats
+
+from analysis.rows import read_rows
 
 NOT_RUN, UNPUBLISHED = "not run", "-"
 INTERVALS = "Our figures are the mean ± 95% interval over n seeds."
@@ -15,7 +18,8 @@ PUBLISHED = Path(__file__).parents[1] / "results/paper"
 
 def read(path: Path) -> pd.DataFrame:
     """Empty if there is no such file."""
-    return pd.read_csv(path, dtype={"commit": str}) if path.exists() else pd.DataFrame()
+    text = pd.DataFrame(read_rows(path))
+    return text if text.empty else pd.read_csv(StringIO(text.to_csv(index=False)), dtype={"commit": str})
 
 
 def published(name: str) -> pd.DataFrame:

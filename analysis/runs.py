@@ -1,11 +1,11 @@
 """Run directories as rows: one for each generation, the same for an experiment's runs and for a user's."""
 
-import csv
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from analysis.rows import read_rows
 from esopt import EsoptError
 
 MEASURED = ("episodes", "prompt_tokens", "generated_tokens", "flops", "seconds", "peak_memory_bytes")
@@ -50,17 +50,12 @@ def read_sweep(root: Path) -> list[dict[str, Any]]:
 
 
 def _by_generation(path: Path) -> dict[int, dict[str, str]]:
-    if not path.exists():
-        return {}
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = csv.DictReader(file, skipinitialspace=True)
-        try:
-            return {int(row["generation"]): row for row in rows}
-        except (KeyError, TypeError, ValueError) as error:
-            raise EsoptError(
-                f"{path}, line {rows.line_num}: expected a whole number under `generation`, with commas between the "
-                "columns. If the file was edited, delete it and resume the run, which writes it again."
-            ) from error
+    rows = read_rows(path)
+    if not all(row.get("generation", "").isdecimal() for row in rows):
+        raise EsoptError(
+            f"{path} needs whole numbers under `generation`. Delete it and resume the run, which mends it."
+        )
+    return {int(row["generation"]): row for row in rows}
 
 
 def _settings(folder: Path) -> dict[str, Any]:

@@ -16,8 +16,9 @@ from typing import Any
 import torch
 
 import esopt
+from analysis.rows import read_rows
 from esopt.seeds import digest
-from experiments.results import launcher, provenance, read_rows, write_rows
+from experiments.results import launcher, provenance, replace_rows
 
 Row = dict[str, Any]
 
@@ -55,6 +56,10 @@ class Grid:
     def run(self, table: str, cells: Sequence[Cell]) -> list[Row]:
         """Returns the rows of the cells that succeed, and puts them in `table`.csv beside those of other cells."""
         path, found = self.out / f"{table}.csv", []
+        try:
+            read_rows(path)  # before hours of work, and not after
+        except esopt.EsoptError as error:
+            raise SystemExit(str(error)) from error
         if self.launcher:
             self._launch(self.launcher, table, cells)
         threads = ThreadPoolExecutor(self.jobs)
@@ -64,8 +69,7 @@ class Grid:
                 if rows is None:
                     self.failed.append(f"{self.folder(table, cell)}.log")
                 else:
-                    others = [r for r in read_rows(path) if any(r.get(k) != str(v) for k, v in cell.labels.items())]
-                    write_rows(path, others + rows)
+                    replace_rows(path, cell.labels, rows)
                     found += rows
                 print(
                     f"{table} {index + 1}/{len(cells)} {'failed' if rows is None else 'done'}: {cell.name}", flush=True

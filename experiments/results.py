@@ -1,6 +1,7 @@
 """What the experiments share: their arguments, and CSVs whose rows say where they were measured."""
 
 import csv
+import fcntl
 import os
 import platform
 import subprocess
@@ -13,6 +14,7 @@ from typing import Any
 import torch
 
 import esopt
+from analysis.rows import read_rows
 
 ROOT = Path(__file__).parents[1]
 
@@ -20,9 +22,12 @@ ROOT = Path(__file__).parents[1]
 def arguments(**defaults: str) -> dict[str, str]:
     """The command line's key=value pairs, over the defaults."""
     given, _ = _command_line()
+    listed = "The arguments and their defaults:" + "".join(f"\n  {key}={value}" for key, value in defaults.items())
+    if given.keys() & {"-h", "--help"}:
+        print(f"{sys.modules['__main__'].__doc__}\n\n{listed}")
+        raise SystemExit
     if unknown := given.keys() - defaults.keys():
-        listed = " ".join(f"{key}={value}" for key, value in defaults.items())
-        raise SystemExit(f"There is no argument {min(unknown)}. The arguments and their defaults: {listed}")
+        raise SystemExit(f"There is no argument {min(unknown)}. {listed}")
     return defaults | given
 
 
@@ -88,8 +93,18 @@ def _processor() -> str:
     return next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
 
 
-def read_rows(path: Path) -> list[dict[str, str]]:
-    return list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())) if path.exists() else []
+def replace_rows(path: Path, labels: dict[str, Any], rows: list[dict[str, Any]]) -> None:
+    """The rows with these labels give way to the new. Other commands may be doing the same to this file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        # A spreadsheet may have turned 1 into 1.0, or back.
+        wanted = {key: str(value).removesuffix(".0") for key, value in labels.items()}
+        others = [row for row in read_rows(path) if wanted != {k: row.get(k, "").removesuffix(".0") for k in wanted}]
+        write_rows(path, others + rows)
+    finally:
+        os.close(folder)
 
 
 def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:

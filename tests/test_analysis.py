@@ -76,5 +76,5 @@ def test_a_table_that_a_spreadsheet_has_changed_is_named():
     Path("eval.csv").write_text("\ufeffgeneration, reward, success\r\n0, 0.5, 0.25\r\n")
     assert read_run(Path())[0]["success"] == "0.25"
     Path("eval.csv").write_text("generation;reward;success\n0;0,5;0,25\n")
-    with pytest.raises(EsoptError, match=r"eval\.csv, line 2.*commas"):
+    with pytest.raises(EsoptError, match=r"eval\.csv, line 2: write 0,5 as a plain number"):
         read_run(Path())
