@@ -53,7 +53,7 @@ def _by_generation(path: Path) -> dict[int, dict[str, str]]:
     rows = read_rows(path)
     if not all(row.get("generation", "").isdecimal() for row in rows):
         raise EsoptError(
-            f"{path} needs whole numbers under `generation`. Delete it and resume the run, which mends it."
+            f"{path} needs whole numbers under `generation`. Delete it, and resume the run."
         )
     return {int(row["generation"]): row for row in rows}
 
