@@ -17,6 +17,8 @@ def export(run: Config | str | Path, out: str | Path, generation: int | str = "l
     history, number = choose(config, generation)
     if history is None:
         raise EsoptError("export needs run_dir=DIR.")
+    from safetensors import SafetensorError
+
     from esopt.checkpoint import Checkpoint
 
     checkpoint = Checkpoint(base_model(config, history))
@@ -27,7 +29,10 @@ def export(run: Config | str | Path, out: str | Path, generation: int | str = "l
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
         draft = Path(scratch, "model")  # so that `out` is never half a model
         draft.mkdir()
-        checkpoint.save(engine.model, draft)
+        try:
+            checkpoint.save(engine.model, draft)
+        except SafetensorError as error:
+            raise EsoptError(f"Cannot write {out}: {error}") from error
         if policy.skill:
             (draft / "skill.md").write_text(policy.skill, encoding="utf-8")
         draft.replace(out)

@@ -41,7 +41,7 @@ class GradientTrainer(Trainer):
         weights, free = self.engine.parameter_count * model.dtype.itemsize, shutil.disk_usage(self.board.run.path).free
         needed = (state + weights) * (1 if self.history else 2)  # a generation is written before the last one goes
         if needed > free and len(self.history) < last:
-            raise EsoptError(f"The run needs {needed / 1e9:.1f} GB more on disk, and {free / 1e9:.1f} GB are free.")
+            raise EsoptError(f"The run needs {needed / 1e9:.3g} GB more on disk, and {free / 1e9:.3g} GB are free.")
         needed += weights * sum(len(self.history) < generation < last for generation in self.board.missing(last, last))
         if needed > free and self.config.rl.keep == "evaluated":
             log.warning("The disk will fill up before the run ends. Consider rl.keep=last, or a larger eval.every.")
