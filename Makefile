@@ -1,22 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: install demo test lint
+.PHONY: install develop demo test lint
 
 install: .venv/installed
+develop: .venv/developing
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(PIP_INSTALL) '.[experiments,tensorboard]'
+	touch $@
+
+.venv/developing: .venv/installed
+	$(PIP_INSTALL) '.[dev]'
 	touch $@
 
 demo: install
 	$(BIN)/esopt train
 
-test: install
+test: develop
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
-lint: install
+lint: develop
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

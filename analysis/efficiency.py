@@ -20,6 +20,7 @@ NAMES = {
 }
 IN_THE_PAPER = {"inference": "base", "independent": "esopt", "grpo": "grpo_a", "ppo": "ppo"}
 DEPTHS, FULL_DEPTH = (4, 8), 32
+PAPER_GPUS, PAPER_GENERATIONS = 4, 100
 
 
 def load(results: Path, scale: str) -> pd.DataFrame:
@@ -88,6 +89,26 @@ def speed(cells: pd.DataFrame) -> Table | None:
                 }
             )
     return Table(f"One generation. {_origin(where(cells, contender='reference'))}", rows) if rows else None
+
+
+def headline(cells: pd.DataFrame) -> Figure | None:
+    """The README's figure."""
+    if (cells := where(cells, workload="sudoku")).empty:
+        return None
+    [hours] = column(where(published("sudoku"), metric="wall_clock_h", method="esopt", horizon=15), "value")
+    seconds = {"As the paper reports it, on 4 GPUs": hours * 3600 * PAPER_GPUS / PAPER_GENERATIONS}
+    shown = ("reference", "independent", "shared")
+    seconds |= {NAMES[name]: value for name in shown for value in column(where(cells, contender=name), "seconds")}
+    figure, [axes] = panels(1, "One Sudoku generation at the Qwen3.5-4B shape")
+    figure.set_figheight(2.4)
+    colours = ["C0" if name.endswith("noise") else "0.65" for name in seconds]
+    bars = axes.barh(list(seconds), list(seconds.values()), color=colours)
+    axes.bar_label(bars, [f"{int(value + 0.5):,}" for value in seconds.values()], padding=3)
+    axes.set(xlabel="H100-seconds")
+    axes.margins(x=0.12)
+    axes.invert_yaxis()
+    axes.grid(False)
+    return figure
 
 
 def latency(cells: pd.DataFrame) -> Figure | None:

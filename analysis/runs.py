@@ -52,9 +52,7 @@ def read_sweep(root: Path) -> list[dict[str, Any]]:
 def _by_generation(path: Path) -> dict[int, dict[str, str]]:
     rows = read_rows(path)
     if not all(row.get("generation", "").isdecimal() for row in rows):
-        raise EsoptError(
-            f"{path} needs whole numbers under `generation`. Delete it, and resume the run."
-        )
+        raise EsoptError(f"{path} needs whole numbers under `generation`. Delete it, and resume the run.")
     return {int(row["generation"]): row for row in rows}
 
 

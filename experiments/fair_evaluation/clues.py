@@ -114,10 +114,11 @@ class MixedHorizons(esopt.Task):
     def training_problems(self, seed: int, completed: int, count: int) -> list[esopt.Problem]:
         turns, chosen = count * self.horizons[-1], []
         supply = super().training_problems(seed, completed, turns * len(self.horizons))
+        unused = {horizon: [p for p in supply if self.horizon(p) == horizon] for horizon in self.horizons}
         generator = random.Random(esopt.derive_seed(seed, "horizons", completed))
         while fitting := [horizon for horizon in self.horizons if horizon <= turns]:
             [horizon] = generator.choices(fitting, [(self.signals[h] + self.FLOOR) / h for h in fitting])
-            chosen.append(next(p for p in supply if self.horizon(p) == horizon and p not in chosen))
+            chosen.append(unused[horizon].pop())
             turns -= horizon
         return chosen
 
