@@ -5,7 +5,7 @@ task:
   env: experiments.es_at_scale.countdown:EasyCountdown
 es:
   population: 12
-  generations: 8
+  generations: 24
   batch: 4
   sigma: 5.0e-3
   sigma_end: ${es.sigma}
@@ -21,4 +21,4 @@ sampling:
   max_tokens: 7
   temperature: 0.0
 eval:
-  every: 0
+  every: 8
