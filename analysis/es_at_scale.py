@@ -38,25 +38,22 @@ def load(results: Path, scale: str, name: str) -> pd.DataFrame:
 def _variants(runs: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """Each model before training, and after it with each method and setting: a row for each seed."""
     for model, own in runs.groupby("model", sort=False):
-        yield str(model), "Base", where(own, generation=0).drop_duplicates("seed").drop(columns=["episodes", "flops"])
+        yield str(model), "Base", where(own, generation=0).drop_duplicates("seed").assign(episodes=0, flops=0)
         for (method, setting), last in by_run(own, RUN).groupby(["method", "setting"]):
             yield str(model), f"{NAMES[str(method)]} {setting}".strip(), last
 
 
 def summary(runs: pd.DataFrame, columns: dict[str, tuple[str, float, int]], caption: str) -> Table | None:
-    """Our runs alone. Costs are those of training, and their mean over seeds."""
+    """Our runs alone, seed by seed: there are too few for an interval."""
     if runs.empty:
         return None
     rows = [
-        {"Model": model, "Method": method}
-        | {head: estimate(column(seeds, name), unit, digits) for head, (name, unit, digits) in columns.items()}
-        | {
-            head: f"{seeds[name].mean() / unit:.{digits}f}" if name in seeds else "0"
-            for head, (name, unit, digits) in COST.items()
-        }
+        {"Model": model, "Method": method, "Seed": str(run["seed"])}
+        | {head: f"{run[name] / unit:.{digits}f}" for head, (name, unit, digits) in (columns | COST).items()}
         for model, method, seeds in _variants(runs)
+        for run in seeds.sort_values("seed").to_dict("records")
     ]
-    return Table(f"{caption} {INTERVALS}", rows)
+    return Table(f"{caption} Episodes and estimated FLOPs are those of training.", rows)
 
 
 def table_1(runs: pd.DataFrame) -> Table:
@@ -117,6 +114,6 @@ def pareto(runs: pd.DataFrame) -> Figure | None:
             colour, best = COLOURS[str(method)], front(own, kl)
             axes.scatter(own[kl], own["sampled_reward"], color=colour, s=16, alpha=0.6)
             axes.step(best[kl], best["sampled_reward"], where="post", color=colour, label=NAMES[str(method)])
-        axes.set_xlabel(f"KL from the base model, nats a token ({name})")
-    row[0].set_ylabel("reward (minus the characters too many or too few)")
+        axes.set_xlabel(f"KL, nats a token ({name})")
+    row[0].set_ylabel("reward, in characters")
     return with_legend(figure)

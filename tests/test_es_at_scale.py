@@ -209,4 +209,4 @@ def test_the_smoke_grid_feeds_the_notebook(model_folder, tmp_path, monkeypatch):
     assert (folder / "figures/desk_pareto.png").exists()
     for name in SCALES["smoke"]:
         lines = (folder / f"tables/desk_{name}.md").read_text().splitlines()[-3:]
-        assert [line.split()[3] for line in lines] == ["Base", "ES", "GRPO"] and "not run" not in "".join(lines)
+        assert [line.split()[3] for line in lines] == ["Base", "ES", "GRPO"] and "nan" not in "".join(lines)
