@@ -27,7 +27,7 @@ OUTCOMES = {
     "lost_other": "Lost: other",
 }
 MODEL = "Qwen3.5-27B"
-INTERVALS = "Ours are the mean ± 95% interval over n passes over the test, of all seeds."
+PASSES = "Ours are the mean ± 95% interval over n passes over the test, of all seeds."
 
 
 def load(results: Path, scale: str, name: str) -> pd.DataFrame:
@@ -62,7 +62,7 @@ def table_4(scores: pd.DataFrame) -> Table:
         rows.append({"Model": labels["Model"], "Method": labels["Method"], "Source": "ours"} | cells)
     rows.sort(key=lambda row: (row["Model"], list(ROWS).index(row["Method"].partition(" (")[0])))
     caption = "Success (%) on WebArena-Lite, as in Table 4 of the paper, whose ± is a standard deviation of 3 passes."
-    return Table(f"{caption} {INTERVALS}", rows)
+    return Table(f"{caption} {PASSES}", rows)
 
 
 def success(scores: pd.DataFrame) -> Table | None:
@@ -76,7 +76,7 @@ def success(scores: pd.DataFrame) -> Table | None:
         for labels, chosen in _rows(where(scores, site="all"))
     ]
     caption = "Success (%) on held-out MiniWoB++ problems: not comparable with the paper."
-    return Table(f"{caption} {INTERVALS}", rows) if rows else None
+    return Table(f"{caption} {PASSES}", rows) if rows else None
 
 
 def outcomes(scores: pd.DataFrame) -> Table | None:

@@ -9,8 +9,9 @@ import esopt
 from experiments.grid import Cell, Grid
 from experiments.results import ROOT, among, arguments, need_gpu, numbers, one_of
 from experiments.skills.options import ANALYST, endpoint
+from experiments.training import Settings, as_arguments
 from experiments.webarena import cells
-from experiments.webarena.protocol import SCALES, Settings
+from experiments.webarena.protocol import SCALES
 
 METHODS = ("base", "es")
 JUDGE = ("judge.url", "judge.model", "judge.key_variable")
@@ -71,7 +72,7 @@ def _arguments(task: str, settings: Settings, given: dict[str, str], runs: Path)
         chosen |= {f"task.{split}": Path(given[split]).expanduser().absolute() for split in FILES if given[split]}
         judge = {key: given[key] for key in JUDGE if given[key]} | {"judge.cache": str(runs / "cache")}
         chosen |= {f"task.args.{key}": json.dumps(value, ensure_ascii=False) for key, value in judge.items()}
-    return [f"{key}={value}" for key, value in chosen.items()]
+    return as_arguments(chosen)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from experiments.skills import Domain
-
-Settings = dict[str, object]
+from experiments.training import VALIDATION, Settings
 
 DOMAIN = Domain("carry out tasks on websites, with one browser action a round", max_observation=12_000)
 
@@ -41,7 +40,7 @@ _SMALL: Settings = {
     "es.noise": "shared",
     "eval.every": 0,
     "eval.episodes": 1,  # the four rows are scored apart from training
-    "eval.split": "validation",
+    **VALIDATION,
 }
 _ONE_UPDATE: Settings = {**_SMALL, "es.generations": 1, "es.population": 2, "es.batch": 1, "task.args.actions": 2}
 _BRIEF = Skilling(steps=1, batch=2, rollouts=1, every=1, seeds=1, es_traces=2, max_tokens=48, retries=0)
