@@ -14,6 +14,7 @@ from needs import missing
 import esopt
 
 torch.set_num_threads(1)  # at these sizes threads only get in each other's way
+os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")  # likewise in the processes that tests start
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # kernels then run on numpy, slowly
 

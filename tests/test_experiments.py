@@ -7,7 +7,8 @@ import torch
 import transformers
 
 import esopt
-from experiments.efficiency import contenders, models, scripts
+from experiments.efficiency import contenders, measure, models, scripts
+from experiments.efficiency.workloads import SCALES
 from experiments.results import ROOT, read_rows
 
 
@@ -20,8 +21,12 @@ def experiment(name, *arguments):
     return read_rows(Path("smoke.csv"))
 
 
-def test_contenders_do_the_same_work():
-    rows = {(row["workload"], row["contender"]): row for row in experiment("efficiency")}
+def test_contenders_do_the_same_work(monkeypatch):
+    """The command gives each cell a process, which is slow, so it measures only one here."""
+    rows = {(row["workload"], row["contender"]): row for row in experiment("efficiency", "workloads=decode")}
+    monkeypatch.chdir(ROOT)
+    for name, contender in [cell for cell, row in rows.items() if row["status"] == "not measured"]:
+        rows[name, contender] = measure._measure(SCALES["smoke"][name], contender, "cpu")
     for workload in ("sudoku", "math"):
         work = {(row["prompt_tokens"], row["generated_tokens"]) for (name, _), row in rows.items() if name == workload}
         assert len(work) == 1
