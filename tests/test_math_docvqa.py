@@ -72,7 +72,7 @@ def dapo_row(number, copy=0):
     }
 
 
-def test_a_scripted_agent_solves_a_dapo_problem(real_data):
+def test_a_scripted_agent_solves_dapo_problems(real_data):
     math = task("Math", real_data / "math/dapo_sample.jsonl")
     assert "x + \\frac{2}{x}" in math.question(Problem("eval", 0)).text
     # P = (x, y) has the feet A = (m, m) and B = (0, y), where m is the mean of x and y.
@@ -84,6 +84,13 @@ def test_a_scripted_agent_solves_a_dapo_problem(real_data):
     )
     assert play(math, 0, *script) == ([f"{OBSERVATION}[no output]", f"{OBSERVATION}-1"], 1)
     assert play(math, 1, *script)[1] == 0
+    searches = {
+        10: "sum(a * b * c % 4 == 0 for a, b, c in combinations(range(1, 21), 3))",
+        18: "sum(word[0] == word[-1] for word in set(permutations('MATHMEET')))",
+        33: "next(k for k in count() if (3**15 + 3**11 + 3**6 + 1) >> k & 1)",
+    }
+    for number, search in searches.items():
+        assert play(math, number, action(f'python -c "from itertools import *; print({search})"'), script[-1])[1] == 1
     golds = [math.question(Problem("eval", number)).golds[0] for number in math.seeds("eval")]
     assert all(math.grader(q)(f"Answer: {gold}") for q, gold in zip(math.questions["eval"], golds, strict=True))
 
