@@ -153,10 +153,11 @@ def test_failing_does_not_pay_where_rewards_are_negative(play):
 
 @pytest.mark.parametrize("how", ["hang", "deaf"])
 def test_a_step_that_never_returns_is_stopped_and_leaves_no_process(play, how):
+    earlier = set(psutil.Process().children(recursive=True))  # such as another test's fork server
     episodes = play("Faulty", problems=PROBLEMS[:2], args={"how": how}, timeout=0.3)
     assert [episode.ending for episode in episodes] == [Ending.TIMEOUT, Ending.DONE]
     assert not alive("child-*")
-    assert not psutil.Process().children(recursive=True)
+    assert set(psutil.Process().children(recursive=True)) <= earlier
 
 
 def test_a_slow_environment_does_not_hold_up_generation(play):
