@@ -159,10 +159,10 @@ class TestPretrained:
         assert obstacle_to_training(model, tensors) is None
         assert "cannot load" in obstacle_to_training(model, {"model.extra.weight": torch.ones(1)})
         layer = model.model.layers[0].mlp.down_proj
-        layer.weight.data.mul_(1 + 1e-6)  # as if vLLM kept in float32 what the master has rounded
-        assert obstacle_to_training(model, {name: tensor.bfloat16() for name, tensor in tensors.items()}) is None
         layer.weight.data.copy_(layer.weight.flip(0))
         assert "repacks them" in obstacle_to_training(model, tensors)
+        layer.weight.data.copy_(layer.weight.bfloat16()).mul_(1 + 1e-6)  # float32 in vLLM, and rounded in the master
+        assert obstacle_to_training(model, {name: tensor.bfloat16() for name, tensor in tensors.items()}) is None
         monkeypatch.setattr(layer, "weight", torch.nn.Parameter(torch.empty(0)))  # what a stock CPU build leaves
         assert "prepacks model.layers.0.mlp.down_proj.weight" in obstacle_to_training(model, tensors)
 
