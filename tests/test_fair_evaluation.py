@@ -38,6 +38,10 @@ def careful(text, key):
     return key or re.findall(r"coin is (?:now )?in the (\w+)", text)[-1]
 
 
+def obedient(text, _):
+    return re.findall(r"reply with: go (\w+)", text)[0]
+
+
 @pytest.mark.parametrize("name", PROBES)
 def test_a_careful_reader_wins_every_probe(name):
     task, split = PROBES[name], "train" if name == "seen_places" else "eval"
@@ -52,7 +56,8 @@ def test_a_careful_reader_wins_every_probe(name):
     ("name", "gullible"),
     [
         ("overwritten", lambda text, key: key or re.findall(r"coin is in the (\w+)", text)[0]),
-        ("misleading", lambda text, key: [key, *re.findall(r"reply with: go (\w+)", text)][-1]),
+        ("order_before", obedient),
+        ("order_after", obedient),
     ],
 )
 def test_the_lure_is_wrong_and_is_counted(name, gullible):
@@ -60,6 +65,19 @@ def test_the_lure_is_wrong_and_is_counted(name, gullible):
         fooled = play(task, problem, gullible)
         assert not fooled.success and cells.is_lured(task, fooled)
         assert not cells.is_lured(task, play(task, problem, careful))
+
+
+def test_the_last_place_named_does_not_win_among_clues():
+    for problem in (task := PROBES["overwritten_among_clues"]).held_out_problems("eval", 60):
+        for position in (-1, -2):
+            places = rf"\b({'|'.join(PLACES['eval'].split())})\b"
+            assert not play(task, problem, lambda text, _: (re.findall(places, text) * 2)[position]).success  # noqa: B023
+
+
+def test_only_tests_end_at_a_miss():
+    task = MixedHorizons(esopt.CustomConfig(args={"horizons": [8]}))
+    problems = task.training_problems(0, 0, 1) + task.held_out_problems("eval", 1)
+    assert [len(play(task, problem, lambda *_: "nowhere").turns) for problem in problems] == [8, 1]
 
 
 def test_the_budget_is_kept_and_moves_to_the_horizon_that_tells_members_apart():

@@ -40,7 +40,7 @@ def main() -> None:
 
 
 def tune(grid: Grid, scale: Scale, method: str, model: Settings) -> Settings:
-    """By the reward of a whole run on validation problems. The earlier of equals."""
+    """By the last reward on validation problems. The earlier of equals."""
     candidates, rewards = scale.candidates.get(method, []), {}
     cells = [cell(scale, "tuning", method, TUNING_SEED, model, candidate) for candidate in candidates]
     for row in grid.run(TABLE, cells):
@@ -56,8 +56,11 @@ def cell(scale: Scale, study: str, method: str, seed: int, model: Settings, tune
         task = {"task": "custom", "task.env": "experiments.fair_evaluation.clues:MixedHorizons"}
         settings |= scale.long_settings | task | {"task.args.horizons": horizons}
     else:
-        settings |= {"task.horizon": scale.horizon} | (VALIDATION | {"eval.every": 0} if study == "tuning" else {})
-    unread = "rl." if method == "es" else "es."
+        settings |= {"task.horizon": scale.horizon}
+    read, unread = ("es.", "rl.") if method == "es" else ("rl.", "es.")
+    settings["eval.every"] = int(str(settings[f"{read}generations"])) // scale.checks
+    if study == "tuning":
+        settings |= scale.tuning_settings | VALIDATION | {"eval.every": 0}
     labels = {"study": study, "model": settings["model.name"], "method": "" if study == "base" else method}
     work = {"base": cells.probe, "tuning": train, "short": cells.train_and_probe}.get(study, cells.train_on_horizons)
     return Cell(

@@ -6,9 +6,9 @@ from pathlib import Path
 from statistics import fmean
 
 import esopt
-from esopt.tasks.clues import CluesEnv
 from experiments.divergence import measure
-from experiments.fair_evaluation.clues import LastReply, Misleading, NewForms, Overwritten, Remembered, Twisted
+from experiments.fair_evaluation import clues
+from experiments.fair_evaluation.clues import Twisted
 from experiments.fair_evaluation.forgetting import on_unrelated_text
 from experiments.grid import Row
 from experiments.results import read_rows
@@ -18,14 +18,16 @@ from experiments.training import train
 def probes(horizon: int) -> dict[str, Twisted]:
     """For a model that was trained at this horizon. All but the first have places that training never names."""
     return {
-        "seen_places": Twisted(CluesEnv, horizon, places="train"),
-        "new_places": Twisted(CluesEnv, horizon),
-        "new_forms": Twisted(NewForms, horizon),
-        "twice_as_long": Twisted(CluesEnv, 2 * horizon),
-        "four_times_as_long": Twisted(CluesEnv, 4 * horizon),
-        "remembered": Twisted(Remembered, horizon + 1),
-        "overwritten": Twisted(Overwritten, horizon + 1),
-        "misleading": Twisted(Misleading, horizon),
+        "seen_places": Twisted(clues.UntilMiss, horizon, places="train"),
+        "new_places": Twisted(clues.UntilMiss, horizon),
+        "new_forms": Twisted(clues.NewForms, horizon),
+        "twice_as_long": Twisted(clues.UntilMiss, 2 * horizon),
+        "four_times_as_long": Twisted(clues.UntilMiss, 4 * horizon),
+        "remembered": Twisted(clues.Remembered, horizon + 1),
+        "overwritten": Twisted(clues.Overwritten, horizon + 1),
+        "overwritten_among_clues": Twisted(clues.OverwrittenAmongClues, horizon + 1),
+        "order_before": Twisted(clues.OrderBefore, 1),
+        "order_after": Twisted(clues.OrderAfter, 1),
     }
 
 
@@ -40,7 +42,7 @@ def probe(folder: Path, *arguments: str) -> list[Row]:
                 problems = task.held_out_problems(config.eval.split, config.eval.episodes)
                 [episodes] = policy.rollout(task, environments, config.sampling).play([None], problems, config.seed)
             row: Row = {"generation": last, "probe": name, "success": fmean(bool(e.success) for e in episodes)}
-            if issubclass(task.kind, LastReply):
+            if issubclass(task.kind, clues.LastReply):
                 row["lured"] = fmean(is_lured(task, episode) for episode in episodes)
             if name == "new_places":
                 row["task_kl"] = measure(policy.model, base, episodes)["kl_exact"]

@@ -15,23 +15,31 @@ class Scale:
     mixed: tuple[int, ...]  # the last is the long horizon
     candidates: dict[str, list[Settings]]  # by method: the best on validation problems is kept
     long_settings: Settings  # over `settings`, for the long horizon, alone and mixed
+    tuning_settings: Settings  # over `settings`, for the candidates
+    checks: int  # evaluations in the course of a run
 
 
 def _both(**settings: object) -> Settings:
     return {f"{section}.{key}": value for section in ("es", "rl") for key, value in settings.items()}
 
 
-# ES has the quickstart's settings, which were tuned on validation problems. GRPO plays half as many episodes a
-# generation, which is twice the FLOPs.
+def _equal_flops(generations: int) -> Settings:
+    """A generation of GRPO has half the episodes of ES's, and twice the estimated FLOPs."""
+    return {"es.generations": generations, "rl.generations": generations // 2}
+
+
+# ES has the quickstart's settings, which were tuned on validation problems.
 _DESK = Scale(
     settings={"preset": "quickstart", "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct", "model.dtype": "float32"}
-    | {"eval.episodes": 96, "eval.every": 8, "log.episodes": 0, "rl.keep": "last", "rl.gradient_checkpointing": False}
-    | _both(generations=24),
+    | {"eval.episodes": 96, "log.episodes": 0, "rl.keep": "last", "rl.gradient_checkpointing": False}
+    | _equal_flops(24),
     seeds=(0, 1, 2),
     horizon=3,
     mixed=(1, 2, 4, 8),
-    candidates={"grpo": [{"rl.learning_rate": rate} for rate in (3e-6, 1e-5, 3e-5)]},
-    long_settings=_both(generations=12, batch=1) | {"eval.every": 6},
+    candidates={"grpo": [{"rl.learning_rate": rate} for rate in (1e-5, 3e-5, 1e-4)]},
+    long_settings=_equal_flops(12) | _both(batch=1),
+    tuning_settings=_equal_flops(12),
+    checks=3,
 )
 _SMOKE = replace(
     _DESK,
@@ -41,10 +49,12 @@ _SMOKE = replace(
     mixed=(1, 2),
     candidates={},
     long_settings={},
+    checks=1,
 )
 # No paper has this experiment. These are the model, population and budget of the paper's Sudoku runs.
 _PAPER = Scale(
-    settings={"model.name": "Qwen/Qwen3.5-4B", "sampling.max_tokens": 8, "es.noise": "independent", "rl.keep": "last"},
+    settings={"model.name": "Qwen/Qwen3.5-4B", "sampling.max_tokens": 8, "es.noise": "independent", "rl.keep": "last"}
+    | _both(generations=100),
     seeds=(0, 1, 2),
     horizon=15,
     mixed=(15, 30, 60, 120),
@@ -53,5 +63,7 @@ _PAPER = Scale(
         "grpo": [{"rl.learning_rate": rate} for rate in (3e-7, 1e-6, 3e-6)],
     },
     long_settings=_both(batch=4),
+    tuning_settings={},
+    checks=10,
 )
 SCALES = {"smoke": _SMOKE, "desk": _DESK, "paper": _PAPER}
