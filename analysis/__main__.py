@@ -5,10 +5,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import nbformat
-from nbclient import NotebookClient
-
-from analysis.report import RESULTS
+from analysis import RESULTS
 from analysis.runs import read_sweep
 from esopt import EsoptError
 
@@ -16,6 +13,9 @@ NOTEBOOKS = Path(__file__).with_name("notebooks")
 
 
 def main() -> None:
+    if {"-h", "--help"} & set(sys.argv):
+        print(__doc__)
+        return
     given = sys.argv[1] if sys.argv[1:] else f"results={RESULTS}"
     folder = Path(given.removeprefix("results=").removeprefix("sweep=")).expanduser().absolute()
     if sys.argv[2:] or not folder.is_dir():
@@ -34,6 +34,9 @@ def main() -> None:
 
 
 def _execute(path: Path) -> None:
+    import nbformat
+    from nbclient import NotebookClient
+
     client = NotebookClient(nbformat.read(path, as_version=4), resources={"metadata": {"path": NOTEBOOKS}})
     with TemporaryDirectory() as sockets:
         client.km = client.create_kernel_manager()

@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 from scipy import stats
 
+from analysis import RESULTS
 from analysis.rows import read_rows
 
 NOT_RUN, UNPUBLISHED = "not run", "-"
 INTERVALS = "Our figures are the mean ± 95% interval over n seeds."
-PUBLISHED = Path(__file__).parents[1] / "results/paper"
+PUBLISHED = RESULTS / "paper"
 
 
 def read(path: Path) -> pd.DataFrame:

@@ -4,7 +4,6 @@ import math
 from array import array
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,8 +13,10 @@ from triton.testing import do_bench
 from esopt import Member
 from esopt.engines.transformers import kernels, operations
 from esopt.engines.transformers.batch import Batch, Chunk
+from esopt.files import write_rows
 from esopt.noise import Noise, Window
-from experiments.results import ROOT, arguments, provenance, write_rows
+from experiments.command import ROOT, Arguments, run
+from experiments.results import provenance
 
 MEMBERS, CONTEXT, HIDDEN, MLP = 16, 700, 2560, 9216
 PASSES = {"decode": (256, 1), "prefill": (30, 544)}  # chunks, and tokens of each: as in Sudoku
@@ -59,7 +60,7 @@ def pairs() -> Iterator[tuple[str, str, Callable[[], object], Callable[[], objec
 
 
 def main() -> None:
-    path, rows = Path(arguments(out=str(ROOT / "results/efficiency"))["out"], "kernels.csv"), []
+    path, rows = Arguments(out=str(ROOT / "results/efficiency")).path("out") / "kernels.csv", []
     if not torch.cuda.is_available():
         raise SystemExit("This benchmark needs a CUDA device.")
     for name, kind, *both in pairs():
@@ -70,4 +71,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

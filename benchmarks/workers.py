@@ -5,7 +5,10 @@ import time
 from pathlib import Path
 
 import esopt
-from experiments.results import ROOT, provenance, read_rows, write_rows
+from analysis.rows import read_rows
+from esopt.files import write_rows
+from experiments.command import ROOT
+from experiments.results import provenance
 
 STEP_SECONDS = 3
 SETTINGS = (

@@ -1,9 +1,6 @@
 """A run's files, and the rules for coming back to them. docs/runs.md describes the format."""
 
 import csv
-import fcntl
-import io
-import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +11,7 @@ import yaml
 
 from esopt.config import Config
 from esopt.errors import EsoptError
+from esopt.files import exclusive, write_rows, write_whole
 from esopt.history import FORMAT, History, check_format
 from esopt.seeds import digest
 
@@ -39,18 +37,12 @@ class RunDirectory:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """For the one process that may write. The system releases the lock when that process dies."""
         is_new = not self.path.exists()
         if not is_new and self.saved_settings() is None:
             ours = self.path.is_dir() and all(file.name.startswith(".") for file in self.path.iterdir())
             if not ours:
                 raise EsoptError(f"{self.path} holds other files and no config.yaml. Choose another run_dir.")
-        self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise EsoptError(f"{self.path} is in use by another esopt process.") from None
+        with exclusive(self.path):
             self.history = History(self.history.path)
             try:
                 yield
@@ -100,22 +92,10 @@ class RunDirectory:
             return list(csv.DictReader(file))
 
     def write_table(self, name: str, rows: Sequence[dict[str, Any]]) -> None:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, list({key: None for row in rows for key in row}), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-        self.write(name, text.getvalue().encode())
+        write_rows(self.path / name, rows)
 
     def write(self, name: str, content: bytes) -> None:
-        """Whole or not at all."""
-        path = self.path / name
-        path.parent.mkdir(exist_ok=True)
-        draft = path.with_name(f".{path.name}.part")
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        write_whole(self.path / name, content)
 
 
 def saved_settings(run_dir: Path) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """Runs the cells of an experiment: each in a process of its own, and none of them twice."""
 
+import fcntl
 import json
 import os
 import pickle
@@ -13,12 +14,13 @@ from multiprocessing import get_context, parent_process
 from pathlib import Path
 from typing import Any
 
-import torch
-
 import esopt
 from analysis.rows import read_rows
+from esopt.files import write_whole
 from esopt.seeds import digest
-from experiments.results import launcher, provenance, replace_rows
+from experiments.command import Arguments
+from experiments.inputs import Inputs
+from experiments.results import provenance, replace_rows
 
 Row = dict[str, Any]
 
@@ -42,13 +44,21 @@ class Grid:
     runs: Path
     out: Path
     jobs: int
+    launcher: esopt.Launcher | None = None
     failed: list[str] = field(default_factory=list)
-    launcher: esopt.Launcher | None = field(default_factory=launcher)
+    _inputs: Inputs = field(default_factory=Inputs)
 
-    def __post_init__(self) -> None:
-        # A fork server pays for the imports once, not once a cell, but CUDA does not survive a fork.
-        self._context = get_context("spawn" if torch.cuda.is_available() else "forkserver")
-        self._context.set_forkserver_preload(["esopt.training", "transformers.modeling_utils", "baselines.trainer"])
+    @classmethod
+    def of(cls, given: Arguments, jobs: int = 1) -> "Grid":
+        """`jobs` is the most cells at a time, below the paper's scale and unless the command line says."""
+        scale, asked = given["scale"], given.numbers("jobs", 1, 256) if "jobs" in given else ()
+        jobs = max(asked, default=1 if scale == "paper" else min(len(os.sched_getaffinity(0)), jobs))
+        return cls(scale, given.path("runs") / scale, given.path("out") / scale, jobs, given.launcher)
+
+    def check_hardware(self) -> None:
+        """Launched cells run elsewhere, so then this machine needs none."""
+        if self.scale == "paper" and not (self.launcher or gpus()):
+            raise esopt.EsoptError("scale=paper needs a CUDA device.")
 
     def folder(self, table: str, cell: Cell) -> Path:
         return self.runs / table / cell.name
@@ -56,10 +66,9 @@ class Grid:
     def run(self, table: str, cells: Sequence[Cell]) -> list[Row]:
         """Returns the rows of the cells that succeed, and puts them in `table`.csv beside those of other cells."""
         path, found = self.out / f"{table}.csv", []
-        try:
-            read_rows(path)  # before hours of work, and not after
-        except esopt.EsoptError as error:
-            raise SystemExit(str(error)) from error
+        read_rows(path)  # a damaged table shows before hours of work, and not after
+        for cell in cells:
+            self._check_inputs(self.folder(table, cell), cell)
         if self.launcher:
             self._launch(self.launcher, table, cells)
         threads = ThreadPoolExecutor(self.jobs)
@@ -78,29 +87,39 @@ class Grid:
             threads.shutdown(cancel_futures=True)
         return found
 
+    def keep(self, table: str, cell: Cell, name: str, pattern: str) -> None:
+        """Make a file of the cell a result. `pattern` is its path beside the CSVs, with {} for the cell's labels."""
+        file, copy = self.folder(table, cell) / name, self.out / pattern.format(cell.name.rpartition("-")[0])
+        if file.exists():
+            write_whole(copy, file.read_bytes())
+        elif Path(f"{file.parent}.json").exists():  # it finished with none, so an older one must not pass for its own
+            copy.unlink(missing_ok=True)
+
     def stop_on_failures(self) -> None:
         if self.failed:
-            raise SystemExit("\n  ".join(["These cells failed. The same command tries them again.", *self.failed]))
+            lines = ["These cells failed. The same command tries them again.", *self.failed]
+            raise esopt.EsoptError("\n  ".join(lines))
+
+    def _check_inputs(self, folder: Path, cell: Cell) -> None:
+        if not Path(f"{folder}.json").exists():
+            self._inputs.note(cell.arguments, Path(f"{folder}.inputs"))
+        elif changed := self._inputs.changed(cell.arguments, Path(f"{folder}.inputs")):
+            raise esopt.EsoptError(f"{folder} finished before a change to {changed}. To run anew, give other runs=DIR.")
 
     def _launch(self, launcher: esopt.Launcher, table: str, cells: Sequence[Cell]) -> None:
         commands = {}
-        (self.runs / table).mkdir(parents=True, exist_ok=True)
         for cell in cells:
             if not Path(f"{(folder := self.folder(table, cell))}.json").exists():
-                Path(f"{folder}.cell").write_bytes(pickle.dumps(cell))
+                write_whole(Path(f"{folder}.cell"), pickle.dumps(cell))
                 commands[Path(f"{folder}.log")] = [sys.executable, "-m", __name__, str(folder)]
-        try:
-            launcher.run(commands, self.runs / table)
-        except esopt.EsoptError as error:
-            raise SystemExit(str(error)) from error
+        launcher.run(commands, self.runs / table)
 
     def _rows(self, table: str, cell: Cell) -> list[Row] | None:
         folder = self.folder(table, cell)
         result = Path(f"{folder}.json")
         if not (result.exists() or self.launcher):
-            folder.parent.mkdir(parents=True, exist_ok=True)
             try:
-                with ProcessPoolExecutor(1, self._context, _end_with_parent) as process:
+                with ProcessPoolExecutor(1, _context(), _end_with_parent) as process:
                     process.submit(_work, cell, folder, self.jobs).result()
             except Exception:
                 with Path(f"{folder}.log").open("a", encoding="utf-8") as file:
@@ -108,6 +127,19 @@ class Grid:
         if not result.exists():
             return None
         return [{"scale": self.scale} | cell.labels | row for row in json.loads(result.read_text())]
+
+
+def gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _context() -> Any:
+    """A fork server pays for the imports once, not once a cell, but CUDA does not survive a fork."""
+    context = get_context("spawn" if gpus() else "forkserver")
+    context.set_forkserver_preload(["esopt.training", "transformers.modeling_utils", "baselines.trainer"])
+    return context
 
 
 def _end_with_parent() -> None:
@@ -121,14 +153,20 @@ def _end_with_parent() -> None:
 
 
 def _work(cell: Cell, folder: Path, jobs: int) -> None:
-    with Path(f"{folder}.log").open("a") as file:
-        os.dup2(file.fileno(), sys.stdout.fileno())
-        os.dup2(file.fileno(), sys.stderr.fileno())
-    torch.set_num_threads(max(len(os.sched_getaffinity(0)) // jobs, 1))
-    origin = provenance("cuda" if torch.cuda.is_available() else "cpu") | {"threads": torch.get_num_threads()}
-    draft = Path(f"{folder}.part")
-    draft.write_text(json.dumps([row | origin for row in cell.work(folder, *cell.arguments)]))
-    draft.replace(f"{folder}.json")
+    import torch
+
+    with Path(f"{folder}.log").open("a") as log:
+        fcntl.flock(log, fcntl.LOCK_EX)  # another command may be at this cell
+        if (result := Path(f"{folder}.json")).exists():
+            return
+        os.dup2(log.fileno(), sys.stdout.fileno())
+        os.dup2(log.fileno(), sys.stderr.fileno())
+        torch.set_num_threads(max(len(os.sched_getaffinity(0)) // jobs, 1))
+        origin = provenance("cuda" if gpus() else "cpu") | {"threads": torch.get_num_threads()}
+        try:
+            write_whole(result, json.dumps([row | origin for row in cell.work(folder, *cell.arguments)]))
+        finally:
+            fcntl.flock(log, fcntl.LOCK_UN)  # a process that the cell left behind holds the log open
 
 
 if __name__ == "__main__":  # a launched cell

@@ -1,38 +1,34 @@
-"""Runs of `esopt train` as the work of a cell, and the settings that several experiments share."""
+"""What cells do alike: a run of `esopt train` on all the GPUs there are, and a check that a test is whole."""
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 import esopt
 from analysis.runs import read_run
-from experiments.grid import Row
-
-Settings = dict[str, object]
-
-UNFILTERED: Settings = {
-    "sampling.temperature": 1.0,
-    "sampling.top_p": 1.0,
-    "sampling.top_k": 0,
-    "sampling.presence_penalty": 0.0,
-}
-VALIDATION: Settings = {"eval.split": "validation"}
-TUNING_SEED = 100  # no reported run has it
+from experiments.grid import Row, gpus
 
 
-def as_arguments(settings: Settings) -> list[str]:
-    return [f"{key}={value}" for key, value in settings.items()]
-
-
-def train(folder: Path, *arguments: str) -> list[Row]:
+def train(folder: Path, *arguments: str, hook: esopt.Hook | None = None, task: esopt.Task | None = None) -> list[Row]:
+    """`hook` and `task` are for ES."""
     arguments = (*arguments, f"run_dir={folder}")
-    config, gpus = esopt.configure(*arguments), torch.cuda.device_count()
-    if config.method != "es" and gpus > 1:  # a 4B model's optimiser does not fit on one
-        launch = ["accelerate.commands.launch", "--multi_gpu", f"--num_processes={gpus}"]
+    config = esopt.configure(*arguments)
+    if config.method != "es" and gpus() > 1:  # a 4B model's optimiser does not fit on one
+        launch = ["accelerate.commands.launch", "--multi_gpu", f"--num_processes={gpus()}"]
         subprocess.run([sys.executable, "-m", *launch, "-m", "esopt", "train", *arguments], check=True)
     else:
-        esopt.train(replace(config, workers=max(gpus, 1)))
-    return [row | {"gpus": gpus} for row in read_run(folder)]
+        esopt.train(on_every_gpu(config), hook, task=task)
+    return [row | {"gpus": gpus()} for row in read_run(folder)]
+
+
+def on_every_gpu(config: esopt.Config) -> esopt.Config:
+    return replace(config, workers=max(gpus(), 1))
+
+
+def refuse_losses(episodes: Sequence[esopt.Episode], share: float = 0.0) -> None:
+    """If the machinery lost more than this share, what is left is another test."""
+    lost = [episode for episode in episodes if episode.ending == "machinery"]
+    if len(lost) > share * len(episodes):
+        raise esopt.EsoptError(f"{len(lost)} of {len(episodes)} episodes were lost. The first:\n{lost[0].error}")

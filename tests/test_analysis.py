@@ -10,7 +10,7 @@ from analysis.data import by_run, estimate
 from analysis.report import Table
 from analysis.runs import read_run
 from esopt import EsoptError
-from experiments.results import ROOT
+from experiments.command import ROOT
 
 
 def test_an_estimate_has_students_interval_and_its_count():

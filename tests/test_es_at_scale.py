@@ -15,12 +15,14 @@ import transformers
 
 import esopt
 from analysis import es_at_scale as analysis
-from experiments.es_at_scale import divergence
+from analysis.rows import read_rows
+from experiments.command import ROOT
+from experiments.divergence import measure
+from experiments.es_at_scale.cells import train_and_measure
 from experiments.es_at_scale.conciseness import QUESTIONS, Question
 from experiments.es_at_scale.countdown import Puzzle, solves
 from experiments.es_at_scale.protocol import METHODS, SCALES
 from experiments.es_at_scale.tables import Table
-from experiments.results import ROOT, read_rows
 
 PUZZLE = Puzzle((3, 8, 8, 3), 24)
 
@@ -123,15 +125,17 @@ def test_settings_that_would_be_ignored_are_refused(wrong):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_kl_equals_that_of_the_exported_model_in_plain_transformers(method, model_folder, tmp_path, monkeypatch):
-    measured, measure = [], divergence.measure
-    monkeypatch.setattr(divergence, "measure", lambda *given: measured.append(given[2]) or measure(*given))
+    measured = []
+    monkeypatch.setattr(
+        "experiments.es_at_scale.cells.measure", lambda *given: measured.append(given[2]) or measure(*given)
+    )
     own = {
         "es": "es.generations=1 es.population=4 es.sigma=0.05 es.alpha=0.02",
         "grpo": "rl.generations=1 rl.group=8 rl.learning_rate=0.01",
     }
     settings = f"preset=conciseness method={method} model.dtype=float32 model.device=cpu sampling.max_tokens=24"
     arguments = [*settings.split(), *own[method].split(), f"model.name={model_folder()}"]
-    before, after = divergence.train_and_measure(tmp_path / "run", 4, *arguments)
+    before, after = train_and_measure(tmp_path / "run", 4, *arguments)
     assert (before["kl"], before["kl_exact"]) == pytest.approx((0, 0), abs=1e-6)
 
     esopt.export(tmp_path / "run", tmp_path / "tuned")

@@ -18,15 +18,16 @@ from test_training import table
 
 import esopt
 from analysis import evolving_rl as tables
+from analysis.rows import read_rows
 from baselines.evolving import Extractor, Library
 from baselines.evolving.library import embed
 from esopt import EsoptError, EvolvingConfig, Problem
 from esopt.overrides import _preset
+from experiments.command import ROOT
 from experiments.evolving_rl import cells, starting_model
 from experiments.evolving_rl.__main__ import main
 from experiments.evolving_rl.convert import convert
 from experiments.evolving_rl.protocol import METHODS, SCALES, arguments_of
-from experiments.results import ROOT, read_rows
 
 # Reading a preset and loading the embedder each take longer than one of these runs.
 PRESETS = cache(_preset)

@@ -7,9 +7,10 @@ import torch
 import transformers
 
 import esopt
-from experiments.efficiency import contenders, measure, models, scripts
-from experiments.efficiency.workloads import SCALES
-from experiments.results import ROOT, read_rows
+from analysis.rows import read_rows
+from experiments.command import ROOT
+from experiments.efficiency import cells, contenders, models, scripts
+from experiments.efficiency.protocol import SCALES
 
 
 def experiment(name, *arguments):
@@ -26,7 +27,7 @@ def test_contenders_do_the_same_work(monkeypatch):
     rows = {(row["workload"], row["contender"]): row for row in experiment("efficiency", "workloads=decode")}
     monkeypatch.chdir(ROOT)
     for name, contender in [cell for cell, row in rows.items() if row["status"] == "not measured"]:
-        rows[name, contender] = measure._measure(SCALES["smoke"][name], contender, "cpu")
+        rows[name, contender] = cells._measure(SCALES["smoke"][name], contender, "cpu")
     for workload in ("sudoku", "math"):
         work = {(row["prompt_tokens"], row["generated_tokens"]) for (name, _), row in rows.items() if name == workload}
         assert len(work) == 1
@@ -39,8 +40,10 @@ def test_contenders_do_the_same_work(monkeypatch):
     assert int(shared["computed_tokens"]) < 0.6 * int(reference["computed_tokens"])
 
 
-def test_the_quickstart_experiment_names_its_origin():
-    [row] = experiment("quickstart", "seeds=4")
+def test_the_quickstart_experiment_names_its_origin_and_keeps_other_seeds():
+    Path("smoke.csv").write_text("seed,episodes\n0,256\n")
+    earlier, row = experiment("quickstart", "seeds=4")
+    assert earlier["episodes"] == "256"
     assert (row["seed"], row["episodes"]) == ("4", "2") and row["hardware"] and row["commit"]
 
 

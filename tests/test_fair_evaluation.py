@@ -9,13 +9,15 @@ import torch
 
 import esopt
 from analysis import fair_evaluation as analysis
+from analysis.rows import read_rows
 from esopt.episode import Episode, Turn
 from esopt.tasks.clues import FORMS, PLACES
+from experiments.command import ROOT
 from experiments.fair_evaluation import cells, forgetting
-from experiments.fair_evaluation.__main__ import STUDIES, cell, main
+from experiments.fair_evaluation.__main__ import main
 from experiments.fair_evaluation.clues import MixedHorizons, NewForms
 from experiments.fair_evaluation.protocol import METHODS, SCALES
-from experiments.results import ROOT, read_rows
+from experiments.fair_evaluation.tables import STUDIES, cell
 
 PROBES = cells.probes(3)
 MIXED = ["task=custom", "task.env=experiments.fair_evaluation.clues:MixedHorizons"]

@@ -15,12 +15,12 @@ import pytest
 from needs import missing
 
 from esopt import EsoptError
+from experiments.command import ROOT
 from experiments.heuristics import score, scoring, solvers
 from experiments.heuristics.problem import BUILT_IN, distances, draw_points, load_problem
 from experiments.heuristics.problems import aco_cvrp, aco_tsp, asp, kp, tsp
 from experiments.heuristics.scoring import Scorer
 from experiments.heuristics.timings import program
-from experiments.results import ROOT
 
 NEAREST = program(tsp.SIGNATURE, "nearest")
 

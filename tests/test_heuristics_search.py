@@ -20,6 +20,8 @@ from needs import missing
 
 import esopt
 from analysis import heuristics as tables
+from analysis.rows import read_rows
+from experiments.command import ROOT
 from experiments.heuristics import cells, score
 from experiments.heuristics.journal import Batch, Candidate, Journal
 from experiments.heuristics.problem import load_problem
@@ -28,7 +30,6 @@ from experiments.heuristics.protocol import SCALES
 from experiments.heuristics.scoring import Scorer
 from experiments.heuristics.search import Search, draw_parents, gain, rewards, survivors
 from experiments.heuristics.settings import METHODS, Settings
-from experiments.results import ROOT, read_rows
 
 GUESS = """
 SIGNATURE, DESCRIPTION = "guess()", "Low."

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import psutil
 import pytest
-from test_sudoku_experiment import fragile
+from test_grid import fragile
 
 import esopt
+from analysis.rows import read_rows
 from esopt.cli import main
+from experiments.command import ROOT, experiment
 from experiments.grid import Cell, Grid
-from experiments.results import ROOT, read_rows
 
 LOCAL = "hydra/launcher=submitit_local"
 
@@ -43,13 +44,13 @@ def test_a_preempted_job_resumes(arguments, train, history):
 
 def test_launched_cells_fail_alone_and_are_not_launched_twice(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), str(ROOT / "tests")]))
-    monkeypatch.setattr(sys, "argv", ["experiment", LOCAL, "hydra.launcher.timeout_min=5"])
     runs = Path("my runs, été's").absolute()
-    grid, cells = Grid("smoke", runs, Path(), jobs=1), [Cell({"how": how}, fragile, [how]) for how in ("raises", "ok")]
+    monkeypatch.setattr(sys, "argv", ["", LOCAL, "hydra.launcher.timeout_min=5", f"runs={runs}", "out=."])
+    grid, cells = Grid.of(experiment("any")), [Cell({"how": how}, fragile, [how]) for how in ("raises", "ok")]
     grid.run("table", cells)
-    assert [row["how"] for row in read_rows(Path("table.csv"))] == ["ok"]
+    assert [row["how"] for row in read_rows(Path("desk/table.csv"))] == ["ok"]
     assert len(grid.failed) == 1 and "the cause" in Path(grid.failed[0]).read_text()
-    assert len(grid.run("table", cells[1:])) == 1 == len(list(runs.glob("table/.jobs/*")))
+    assert len(grid.run("table", cells[1:])) == 1 == len(list(runs.glob("desk/table/.jobs/*")))
 
 
 def test_the_slurm_example_reaches_sbatch(monkeypatch, capsys):

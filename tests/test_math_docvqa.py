@@ -15,16 +15,18 @@ from PIL import Image, ImageDraw, ImageFont
 
 import esopt
 from analysis import math_docvqa as tables
+from analysis.rows import read_rows
 from esopt import EsoptError, Problem
+from esopt.files import write_rows
+from experiments.command import ROOT
 from experiments.math_docvqa import data
 from experiments.math_docvqa.__main__ import main
 from experiments.math_docvqa.cells import metrics
 from experiments.math_docvqa.domains import domain_of
-from experiments.math_docvqa.plan import Plan
 from experiments.math_docvqa.protocol import SCALES
 from experiments.math_docvqa.questions import read_questions
 from experiments.math_docvqa.react import OBSERVATION, action, parse_action
-from experiments.results import ROOT, read_rows, write_rows
+from experiments.math_docvqa.tables import Plan
 from experiments.skills import Trace
 
 
@@ -237,7 +239,7 @@ def test_at_the_papers_scale_methods_differ_in_nothing_else(name, monkeypatch):
 
 def test_data_that_was_asked_for_must_be_there(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["math_docvqa", "tasks=math", "data=absent", "runs=runs", "out=out"])
-    with pytest.raises(SystemExit, match=r"absent/math/train\.jsonl. To download"):
+    with pytest.raises(esopt.EsoptError, match=r"absent/math/train\.jsonl. To download"):
         main()
 
 

@@ -1,13 +1,16 @@
 """Result CSVs after a spreadsheet has saved them, and under several writers."""
 
+import errno
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from analysis.data import read
+from analysis.rows import read_rows
 from esopt import EsoptError
-from experiments.results import read_rows, replace_rows
+from experiments.results import replace_rows
 
 CLEAN = 'seed,skill,hardware,success\n0,True,"EPYC, 2 cores",0.5\n1,False,x,\n'
 
@@ -49,3 +52,14 @@ def test_writers_replace_their_own_rows_and_lose_no_others():
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda seed: replace_rows(path, {"seed": seed}, [{"seed": seed, "value": 1}]), range(40)))
     assert sorted(int(row["seed"]) for row in read_rows(path)) == list(range(40))
+
+
+def test_a_full_disk_leaves_the_old_file_and_no_draft(monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    (path := Path("table.csv")).write_text(CLEAN)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space left.*table\.csv"):
+        replace_rows(path, {"seed": 2}, [{"seed": 2}])
+    assert path.read_text() == CLEAN and list(Path().iterdir()) == [path]

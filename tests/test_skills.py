@@ -15,7 +15,7 @@ import pytest
 import esopt
 from esopt import EsoptError
 from esopt.episode import Episode, Turn
-from experiments.results import ROOT
+from experiments.command import ROOT
 from experiments.skills import (
     CoEvolution,
     Domain,
@@ -316,7 +316,7 @@ def test_both_compositions(server, train, history, monkeypatch, capsys):
     assert capsys.readouterr().out == f"{Skill.load('run/skills/skill.json').prompt}\n"
     cached = len(list(Path("run/skills/cache").iterdir()))
     monkeypatch.setattr(sys, "argv", [*command[:3], "problems=1", "max_tokens=2"])  # its own analyst, and a poor one
-    with pytest.raises(SystemExit, match="no usable edit"):
+    with pytest.raises(esopt.EsoptError, match="no usable edit"):
         main()
     assert (
         len(list(Path("run/skills/cache").iterdir())) > cached and Skill.load("run/skills/skill.json").counts["edits"]

@@ -1,24 +1,20 @@
 import math
-import os
 import subprocess
 import sys
-import time
 from itertools import product
 from pathlib import Path
 
-import psutil
 import pytest
 import tiny
 import torch
 
 import esopt
+from analysis.rows import read_rows
 from esopt.episode import Episode, Turn
-from experiments.grid import Cell, Grid
-from experiments.results import ROOT, read_rows
+from experiments.command import ROOT
 from experiments.sudoku import cost, probes
-from experiments.sudoku.__main__ import useful_horizons
 from experiments.sudoku.protocol import METHODS, SCALES
-from experiments.sudoku.tables import Tables
+from experiments.sudoku.tables import Tables, useful_horizons
 
 
 def run(*arguments):
@@ -53,37 +49,6 @@ def test_the_smoke_grid_feeds_the_notebooks_and_runs_nothing_twice():
     assert "| 53.13 | not run |" in Path("sudoku/tables/paper_success.md").read_text()
     for name in ("success", "learning_curves", "landscapes", "variance", "success_by_flops", "success_by_seconds"):
         assert Path(f"sudoku/figures/desk_{name}.pdf").exists() and Path(f"sudoku/figures/desk_{name}.png").exists()
-
-
-def fragile(folder, how):
-    if how == "raises":
-        raise ValueError("the cause")
-    if how == "dies":
-        os._exit(1)
-    if how == "stalls":
-        Path(f"stalled-{os.getpid()}").touch()
-        time.sleep(600)
-    return [{"value": 1}]
-
-
-def test_a_failed_cell_loses_no_other():
-    grid = Grid("smoke", Path("runs").absolute(), Path(), jobs=2)
-    grid.run("table", [Cell({"how": how}, fragile, [how]) for how in ("raises", "dies", "works")])
-    assert [row["how"] for row in read_rows(Path("table.csv"))] == ["works"]
-    assert len(grid.failed) == 2 and "the cause" in Path(grid.failed[0]).read_text()
-
-
-def test_a_cell_ends_with_a_killed_grid(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), str(ROOT / "tests")]))
-    program = "from test_sudoku_experiment import *\n"
-    program += "Grid('', Path(), Path(), 1).run('t', [Cell({}, fragile, ['stalls'])])"
-    with subprocess.Popen([sys.executable, "-c", program]) as grid:
-        while not (stalled := list(Path().glob("stalled-*"))):
-            assert grid.poll() is None
-            time.sleep(0.1)
-        cell = psutil.Process(int(stalled[0].name.removeprefix("stalled-")))
-        grid.kill()
-    assert not psutil.wait_procs([cell], timeout=10)[1]
 
 
 @pytest.fixture

@@ -178,3 +178,14 @@ def test_bad_puzzle_files_are_refused_by_line():
         Path("p.jsonl").write_text(f"{json.dumps({'puzzle': puzzle})}\n{json.dumps({'puzzle': bad})}\n")
         with pytest.raises(EsoptError, match=f"line 2.*{cause}"):
             make_task(SudokuConfig(train="p.jsonl"))
+
+
+def test_puzzles_load_from_a_csv_as_digits_or_lists():
+    puzzle = draw(random.Random(0), 9, 5)[0]
+    digits = "".join(str(digit) for row in puzzle for digit in row)
+    Path("p.csv").write_text(f'puzzle,level\n{digits},a\n{digits.replace("0", ".")},b\n"{puzzle}",c\n')
+    assert make_task(SudokuConfig(train="p.csv")).data("train") == [puzzle] * 3
+    for rounded in (f"{float(digits):.5E}", digits[1:]):
+        Path("p.csv").write_text(f"puzzle\n{rounded}\n")
+        with pytest.raises(EsoptError, match=r"line 2.*A spreadsheet rounds"):
+            make_task(SudokuConfig(train="p.csv"))

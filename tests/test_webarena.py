@@ -22,8 +22,9 @@ from web_site import Site, task
 
 import esopt
 from analysis import webarena as tables
+from analysis.rows import read_rows
 from esopt.engines import Reply
-from experiments.results import ROOT, read_rows
+from experiments.command import ROOT
 
 pytest.importorskip("browsergym", reason="needs Python 3.11 or 3.12, and pip install '.[web]'")
 

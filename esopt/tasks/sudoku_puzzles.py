@@ -1,6 +1,7 @@
 """Sudoku boards: the rules, the paper's generator, and puzzle files."""
 
 import random
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -109,8 +110,14 @@ def _board(puzzle: Any, size: int, place: str) -> Board:
     def is_row(row: Any) -> bool:
         return isinstance(row, list) and len(row) == size and all(digit in range(size + 1) for digit in row)
 
+    if isinstance(puzzle, str) and re.fullmatch(r"[0-9.\s,\[\]]+", puzzle):  # one line of digits, or lists in a CSV
+        digits = [int(mark) for mark in re.findall(r"\d", puzzle.replace(".", "0"))]
+        puzzle = [digits[start : start + size] for start in range(0, len(digits), size)]
     if not (isinstance(puzzle, list) and len(puzzle) == size and all(map(is_row, puzzle))):
-        raise EsoptError(f"{place}: 'puzzle' must be {size} lists of {size} numbers, with 0 for a blank (task.size).")
+        raise EsoptError(
+            f"{place}: 'puzzle' must be {size} lists of {size} numbers (task.size) or a text of {size**2} digits, with "
+            "0 for a blank. A spreadsheet rounds such a text, unless its column is formatted as text."
+        )
     board = [[int(digit) for digit in row] for row in puzzle]
     if not is_legal(board):
         raise EsoptError(f"{place}: the puzzle repeats a digit in a row, column or box.")

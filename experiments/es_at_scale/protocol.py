@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from experiments.training import Settings
+from experiments.settings import Settings
 
 METHODS = ("es", "grpo")
 

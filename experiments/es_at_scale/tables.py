@@ -1,12 +1,27 @@
-"""The cells of a table, and the choice among its candidates."""
+"""From the protocol to cells, and the order in which they run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
-from experiments.es_at_scale.divergence import train_and_measure
-from experiments.es_at_scale.protocol import Study
-from experiments.grid import Cell, Row
-from experiments.training import TUNING_SEED, VALIDATION, Settings, as_arguments, train
+from experiments.command import Arguments
+from experiments.es_at_scale.cells import train_and_measure
+from experiments.es_at_scale.protocol import METHODS, SCALES, Study
+from experiments.grid import Cell, Grid, Row
+from experiments.settings import TUNING_SEED, VALIDATION, Settings, as_arguments, best, label
+from experiments.training import train
+
+
+def fill(given: Arguments) -> None:
+    studies, methods, grid = SCALES[given["scale"]], given.among("methods", METHODS) or METHODS, Grid.of(given)
+    names, models, seeds = given.among("tables", studies) or studies, given.listed("models"), given.numbers("seeds")
+    grid.check_hardware()
+    for name in names:
+        study = studies[name]
+        table = Table(name, replace(study, models=models or study.models, seeds=seeds or study.seeds), methods)
+        tuning = grid.run(f"{name}_tuning", table.tuning())
+        grid.stop_on_failures()
+        grid.run(name, table.runs(tuning))
+    grid.stop_on_failures()
 
 
 @dataclass(frozen=True)
@@ -32,22 +47,15 @@ class Table:
         ]
 
     def _best(self, model: str, method: str, tuning: list[Row]) -> Settings:
-        """By the reward that the table reports, after the last generation. The earlier of equals."""
+        """By the reward that the table reports."""
+        own = [row for row in tuning if (row["model"], row["method"]) == (model, method)]
         reward = "sampled_reward" if self.study.samples else "reward"
-        last = {row["setting"]: row for row in tuning if (row["model"], row["method"]) == (model, method)}
-        candidates = self.study.candidates.get(method)
-        return max(candidates, key=lambda candidate: float(last[_label(candidate)][reward])) if candidates else {}
+        return best(self.study.candidates.get(method, []), own, "setting", reward)
 
     def _cell(self, model: str, method: str, own: Settings, seed: int, more: Settings) -> Cell:
         settings = {"preset": self.name, "method": method, "model.name": model, "seed": seed}
-        settings |= self.study.settings | own | more
-        unread = "rl." if method == "es" else "es."
-        arguments = as_arguments({key: value for key, value in settings.items() if not key.startswith(unread)})
-        labels = {"model": model, "method": method, "setting": _label(own), "seed": seed}
+        arguments = as_arguments(settings | self.study.settings | own | more)
+        labels = {"model": model, "method": method, "setting": label(own), "seed": seed}
         if self.study.samples:
             return Cell(labels, train_and_measure, [self.study.samples, *arguments])
         return Cell(labels, train, arguments)
-
-
-def _label(settings: Settings) -> str:
-    return ",".join(as_arguments(settings))

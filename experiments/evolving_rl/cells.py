@@ -8,7 +8,7 @@ from typing import Any
 import esopt
 from baselines.evolving import Extractor, Library
 from experiments.grid import Row
-from experiments.training import train
+from experiments.training import refuse_losses, train
 
 
 def assess(folder: Path, arguments: list[str], split: str, count: int | None, tests: Sequence[str]) -> list[Row]:
@@ -26,7 +26,7 @@ def assess(folder: Path, arguments: list[str], split: str, count: int | None, te
             if test != "none":
                 sources = [found for [found] in library.nearest(problems, 1, seed, least=test == "farthest")]
                 rounds = extractor.extract(sources, 1, seed)
-                _refuse_losses([round.source for round in rounds])
+                refuse_losses([round.source for round in rounds])
                 skills[test] = [round.skills[0].text for round in rounds]
                 more = {"skills_parsed": fmean(round.skills[0].parsed for round in rounds)}
             rows += [{"skills": test} | row | more for row in _scores(rollout, problems, seed, skills.get(test))]
@@ -47,7 +47,7 @@ def tune(folder: Path, training: list[str], testing: list[str], count: int | Non
 
 def _scores(rollout: Any, problems: list[esopt.Problem], seed: int, skills: list[str] | None) -> list[Row]:
     [episodes] = rollout.play([None], problems, seed, skills=skills)
-    _refuse_losses(episodes)
+    refuse_losses(episodes)
     kinds: dict[str, list[esopt.Episode]] = {}
     for episode in episodes:
         kinds.setdefault(rollout.task.kind(episode.problem), []).append(episode)
@@ -60,8 +60,3 @@ def metrics(episodes: Sequence[esopt.Episode]) -> Row:
     paid = [turn.reward > 0 for episode in episodes for turn in episode.turns] + [False] * overflows
     success = fmean(episode.success or 0.0 for episode in episodes)
     return {"episodes": len(episodes), "overflows": overflows, "success": success, "paid_steps": fmean(paid)}
-
-
-def _refuse_losses(episodes: Sequence[esopt.Episode]) -> None:
-    if lost := [episode for episode in episodes if episode.ending == "machinery"]:
-        raise esopt.EsoptError(f"{len(lost)} episodes were lost, so there is no fair score:\n{lost[0].error}")

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from esopt import EsoptError
+from esopt.files import write_whole
+from experiments.command import Arguments, run
 from experiments.evolving_rl.mind2web import FORMAT, operation_of, plain
 from experiments.evolving_rl.pages import Page
-from experiments.results import arguments
 
 FOLDERS = {
     "train": {"train": "train"},
@@ -26,15 +27,13 @@ def convert(source: Path, out: Path, depth: int = 20) -> None:
     for kinds in FOLDERS.values():
         if not any(map(files.get, kinds)):
             raise EsoptError(f"{source} has no folder named {' or '.join(kinds)} with .json files in it.")
-    out.mkdir(parents=True, exist_ok=True)
     for split, kinds in FOLDERS.items():
-        answerable = []
-        with (draft := out / f"{split}.part").open("w", encoding="utf-8") as written:
-            for name, kind in kinds.items():
-                for task in (task for path in files[name] for task in read_tasks(path, depth)):
-                    print(json.dumps({"format": FORMAT, "kind": kind} | task), file=written)
-                    answerable += [bool(step["refs"]) for step in task["steps"]]
-        draft.replace(out / f"{split}.jsonl")
+        lines, answerable = [], []
+        for name, kind in kinds.items():
+            for task in (task for path in files[name] for task in read_tasks(path, depth)):
+                lines.append(json.dumps({"format": FORMAT, "kind": kind} | task) + "\n")
+                answerable += [bool(step["refs"]) for step in task["steps"]]
+        write_whole(out / f"{split}.jsonl", "".join(lines))
         print(f"{split}.jsonl: {sum(answerable):,} of {len(answerable):,} steps have their element listed.")
 
 
@@ -85,11 +84,12 @@ def _described(page: Page, text: str) -> set[str]:
     }
 
 
-if __name__ == "__main__":
-    given = arguments(source="", out="", depth="20")
+def main() -> None:
+    given = Arguments(source="", out="", depth="20")
     if not (given["source"] and given["out"] and given["depth"].isdecimal()):
-        raise SystemExit(__doc__)
-    try:
-        convert(Path(given["source"]).expanduser(), Path(given["out"]).expanduser(), int(given["depth"]))
-    except (EsoptError, OSError) as error:
-        raise SystemExit(str(error)) from error
+        raise EsoptError(__doc__)
+    convert(given.path("source"), given.path("out"), int(given["depth"]))
+
+
+if __name__ == "__main__":
+    run(main)

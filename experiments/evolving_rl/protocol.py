@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import esopt
-from experiments.training import Settings, as_arguments
+from experiments.settings import Settings, as_arguments
 
 ABLATIONS: dict[str, Settings] = {
     "solver_only": {"evolving.extractor_weight": 0},
@@ -99,6 +99,5 @@ def arguments_of(study: Study, method: str, more: Settings) -> list[str]:
     if method == "grpo":
         config = esopt.configure(*arguments_of(study, "evolving_rl", more))
         settings["rl.batch"] = config.rl.batch * config.evolving.retrieved
-    unread = {"es": ("rl.", "evolving."), "grpo": ("es.", "evolving.")}.get(method, ("es.",))
     settings["method"] = method if method in ("es", "grpo") else "evolving_rl"
-    return as_arguments({key: value for key, value in settings.items() if not key.startswith(unread)})
+    return as_arguments(settings)

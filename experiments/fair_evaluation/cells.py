@@ -6,12 +6,12 @@ from pathlib import Path
 from statistics import fmean
 
 import esopt
+from analysis.rows import read_rows
 from experiments.divergence import measure
 from experiments.fair_evaluation import clues
 from experiments.fair_evaluation.clues import Twisted
 from experiments.fair_evaluation.forgetting import on_unrelated_text
 from experiments.grid import Row
-from experiments.results import read_rows
 from experiments.training import train
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from experiments.training import Settings
+from experiments.settings import Settings
 
 METHODS = ("es", "grpo")
 
@@ -36,7 +36,7 @@ _DESK = Scale(
     seeds=(0, 1, 2),
     horizon=3,
     mixed=(1, 2, 4, 8),
-    candidates={"grpo": [{"rl.learning_rate": rate} for rate in (1e-5, 3e-5, 1e-4)]},
+    candidates={"grpo": [{"rl.learning_rate": rate} for rate in (1e-5, 3e-5, 1e-4, 3e-4)]},
     long_settings=_equal_flops(12) | _both(batch=1),
     tuning_settings=_equal_flops(12),
     checks=3,

@@ -6,22 +6,20 @@ from contextlib import ExitStack
 from itertools import zip_longest
 from pathlib import Path
 
-import torch
-from matplotlib.figure import Figure
-
 import esopt
+from esopt.files import write_rows, write_whole
 from experiments.grid import Row
 from experiments.heuristics.journal import Batch, Candidate, Journal
 from experiments.heuristics.problem import load_problem
 from experiments.heuristics.scoring import Scorer
 from experiments.heuristics.search import Search, survivors
 from experiments.heuristics.settings import Settings
-from experiments.results import write_rows
+from experiments.training import on_every_gpu
 
 
 def search(folder: Path, settings: Settings, fingerprint: str = "") -> list[Row]:
     """The problem's fingerprint is in the cell's name, so an edited problem starts a new search."""
-    config = esopt.Config(model=esopt.ModelConfig(settings.model), workers=max(torch.cuda.device_count(), 1))
+    config = on_every_gpu(esopt.Config(model=esopt.ModelConfig(settings.model)))
     with Scorer(load_problem(settings.problem), settings.seconds) as scorer, ExitStack() as stack:
         engine = esopt.load_engine(config)
         if config.workers > 1:
@@ -77,7 +75,7 @@ def report(folder: Path, batches: Sequence[Batch]) -> list[Row]:
     write_rows(folder / "candidates.csv", listed)
     write_rows(folder / "progress.csv", progress)
     if best:
-        (folder / "best.py").write_text(readable(best[0]), encoding="utf-8")
+        write_whole(folder / "best.py", readable(best[0]))
     return progress
 
 
@@ -93,6 +91,8 @@ def readable(best: Candidate) -> str:
 
 
 def plot(folder: Path, progress: Sequence[Row]) -> None:
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes = figure.add_subplot(xlabel="Candidates", ylabel="Best cost so far, on the training set")
     axes.plot([row["spent"] for row in progress], [row["best_cost"] for row in progress], ".-", drawstyle="steps-post")

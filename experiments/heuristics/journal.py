@@ -1,8 +1,6 @@
 """A search's stored state: search.json says what it is, and batches/ has a file for each finished batch."""
 
-import fcntl
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -10,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from esopt import EsoptError
+from esopt.files import exclusive, write_whole
 
 FORMAT = 1
 
@@ -48,12 +47,7 @@ class Journal:
     @contextmanager
     def opened(self, identity: dict[str, Any]) -> Iterator[None]:
         """For the one process that may write, and only if the search began with this identity."""
-        (self.folder / "batches").mkdir(parents=True, exist_ok=True)
-        with (self.folder / ".lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise EsoptError(f"{self.folder} is in use by another search.") from None
+        with exclusive(self.folder):
             path, now = self.folder / "search.json", {"format": FORMAT} | json.loads(json.dumps(identity))
             if not path.exists() and not self._path(0).exists():
                 _write(path, now)
@@ -87,9 +81,4 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _write(path: Path, content: dict[str, Any]) -> None:
-    """Whole or not at all."""
-    with (draft := path.with_suffix(".part")).open("w") as file:
-        json.dump(content, file, indent=1, allow_nan=False)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    write_whole(path, json.dumps(content, indent=1, allow_nan=False))

@@ -5,6 +5,7 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from esopt import EsoptError
+from experiments.command import run
 from experiments.heuristics.problem import BUILT_IN, load_problem
 from experiments.heuristics.scoring import Scorer
 
@@ -40,7 +41,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except EsoptError as error:
-        raise SystemExit(str(error)) from error
+    run(lambda: main(sys.argv[1:]))

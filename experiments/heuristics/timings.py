@@ -1,12 +1,14 @@
 """python -m experiments.heuristics.timings [out=FILE]: how long scoring takes, beside the authors' evaluators."""
 
 import time
-from pathlib import Path
 from statistics import median
 
+from analysis.rows import read_rows
+from esopt.files import write_rows
+from experiments.command import ROOT, Arguments, run
 from experiments.heuristics.problem import load_problem
 from experiments.heuristics.scoring import Scorer
-from experiments.results import ROOT, arguments, provenance, read_rows, write_rows
+from experiments.results import provenance
 
 REFERENCE = ROOT / "results/paper/heuristics_evaluators.csv"
 REPEATS = 15
@@ -28,7 +30,7 @@ def program(signature: str, heuristic: str) -> str:
 
 
 def main() -> None:
-    out, rows = Path(arguments(out=str(ROOT / "results/heuristics/evaluators.csv"))["out"]), []
+    out, rows = Arguments(out=str(ROOT / "results/heuristics/evaluators.csv")).path("out"), []
     for theirs in read_rows(REFERENCE):
         problem, seconds = load_problem(theirs["problem"]), []
         with Scorer(problem) as scorer:
@@ -47,4 +49,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

@@ -1,0 +1,1 @@
+"""Math and DocVQA agents with a shell: Table 3."""

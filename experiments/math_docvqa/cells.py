@@ -7,12 +7,12 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import esopt
-from analysis.runs import read_run
 from experiments.grid import Row
 from experiments.math_docvqa.domains import domain_of
 from experiments.math_docvqa.grading import CORRECT
 from experiments.math_docvqa.protocol import SAMPLES, Distilling
 from experiments.skills import CoEvolution, Endpoint, LocalModel, Skill, distil, read_traces, select, traces_of
+from experiments.training import refuse_losses
 from experiments.training import train as train_plainly
 
 
@@ -35,8 +35,7 @@ def sample(rollout: esopt.Rollout, split: str, count: int | None, samples: int, 
     """[problem][sample]. Every method gets the same problems and sampling seeds."""
     problems = list(dict.fromkeys(rollout.task.held_out_problems(split, count)))
     [played] = rollout.play([None], [p for p in problems for _ in range(samples)], esopt.derive_seed(seed, split))
-    if lost := [episode for episode in played if episode.ending == "machinery"]:
-        raise esopt.EsoptError(f"{len(lost)} episodes were lost, so there is no fair score:\n{lost[0].error}")
+    refuse_losses(played)
     return [played[start : start + samples] for start in range(0, len(played), samples)]
 
 
@@ -44,11 +43,10 @@ def train(folder: Path, job: Job, how: Distilling | None, analyst: Endpoint | No
     """With `how`, a skill evolves beside the weights."""
     if how is None:
         return train_plainly(folder, *job.arguments)
-    config = esopt.configure(*job.arguments, f"run_dir={folder}")
-    domain = domain_of(esopt.make_task(config.task))
+    domain = domain_of(esopt.make_task(esopt.configure(*job.arguments).task))
     sampling = esopt.SamplingConfig(max_tokens=how.max_tokens)
-    esopt.train(config, CoEvolution(domain, folder / "skills", analyst, retries=how.retries, sampling=sampling))
-    return read_run(folder)
+    hook = CoEvolution(domain, folder / "skills", analyst, retries=how.retries, sampling=sampling)
+    return train_plainly(folder, *job.arguments, hook=hook)
 
 
 def assess(

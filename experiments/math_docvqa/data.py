@@ -8,8 +8,9 @@ from typing import Any
 
 import esopt
 from esopt import EsoptError
+from esopt.files import write_whole
+from experiments.command import ROOT, Arguments, run
 from experiments.math_docvqa.questions import QUESTION, question_text
-from experiments.results import ROOT, among, arguments
 
 DATA = ROOT / "runs/math_docvqa/data"
 Row = dict[str, Any]
@@ -76,11 +77,8 @@ def from_samples(task: str, samples: Path, out: Path) -> None:
 
 
 def write_splits(splits: Splits, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     for name, rows in splits.items():
-        draft = folder / f".{name}.part"
-        draft.write_text("".join(f"{json.dumps(row)}\n" for row in rows), encoding="utf-8")
-        draft.replace(folder / f"{name}.jsonl")
+        write_whole(folder / f"{name}.jsonl", "".join(f"{json.dumps(row)}\n" for row in rows))
 
 
 def _wording(row: Row) -> str:
@@ -96,15 +94,12 @@ def _read_ids(file: str) -> dict[str, list[str]]:
 
 
 def main() -> None:
-    given = arguments(tasks="math,docvqa", ids="", out=str(DATA))
+    given = Arguments(tasks="math,docvqa", ids="", out=str(DATA))
     ids = _read_ids(given["ids"]) if given["ids"] else None
-    for task in among(given, "tasks", ("math", "docvqa")):
-        download(task, Path(given["out"]).expanduser(), ids)
+    for task in given.among("tasks", ("math", "docvqa")):
+        download(task, given.path("out"), ids)
         print(f"Wrote {Path(given['out'], task)}")
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (EsoptError, ConnectionError) as error:
-        raise SystemExit(str(error)) from error
+    run(main)

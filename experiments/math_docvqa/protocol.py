@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-Settings = dict[str, object]
+from experiments.settings import Settings, as_arguments
 
 SAMPLES = 4  # the 4 of Mean@4, Pass@4 and Max@4
-METHODS = ("base", "grpo", "es", "coevolution")
+COMPARED = ("base", "grpo", "es")
+METHODS = (*COMPARED, "coevolution")
 TESTS = {"arithmetic": ("arithmetic",), "math": ("dapo", "aime"), "docvqa": ("docvqa",)}
 
 
@@ -69,5 +70,4 @@ def arguments_of(task: str, study: Study, method: str, files: dict[str, Path], m
         names = {"train": "train", "validation": "validation", "eval": TESTS[task][0]}
         settings |= {f"task.{split}": files[name] for split, name in names.items()}
     settings |= {"eval.split": "validation", "log.episodes": -1} | study.settings | more
-    unread = "es." if method == "grpo" else "rl."
-    return [f"{key}={value}" for key, value in settings.items() if not key.startswith(unread)]
+    return as_arguments(settings)

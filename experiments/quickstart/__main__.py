@@ -6,18 +6,19 @@ import tempfile
 import time
 from pathlib import Path
 
-import torch
-
-from experiments.results import ROOT, arguments, one_of, provenance, read_rows, write_rows
+from analysis.rows import read_rows
+from experiments.command import ROOT, Arguments, run
+from experiments.grid import gpus
+from experiments.results import provenance, replace_rows
 
 SCALES = {"desk": [], "smoke": ["es.generations=1", "es.population=2", "es.batch=1", "eval.episodes=2"]}
 
 
 def main() -> None:
-    given = arguments(scale="desk", seeds="0,1,2", out=str(ROOT / "results/quickstart"))
-    scale = one_of(given, "scale", SCALES)
-    origin, rows = provenance("cuda" if torch.cuda.is_available() else "cpu"), []
-    for seed in given["seeds"].split(","):
+    given = Arguments(scale="desk", seeds="0,1,2", out=str(ROOT / "results/quickstart"))
+    scale, seeds = given.one_of("scale", SCALES), given.numbers("seeds")
+    origin = provenance("cuda" if gpus() else "cpu")
+    for seed in seeds:
         with tempfile.TemporaryDirectory() as run_dir:
             command = [sys.executable, "-m", "esopt", "train", f"seed={seed}", f"run_dir={run_dir}", *SCALES[scale]]
             start = time.perf_counter()
@@ -30,9 +31,8 @@ def main() -> None:
                 f"{metric}_before": round(float(before[metric]), 4),
                 f"{metric}_after": round(float(after[metric]), 4),
             }
-        rows.append(row | origin)
-        write_rows(Path(given["out"], f"{scale}.csv"), rows)
+        replace_rows(given.path("out") / f"{scale}.csv", {"seed": seed}, [row | origin])
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

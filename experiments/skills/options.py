@@ -1,4 +1,4 @@
-"""The command-line arguments that name an analyst."""
+"""The command-line arguments that name an analyst or a judge."""
 
 import json
 from contextlib import suppress
@@ -7,7 +7,8 @@ from pathlib import Path
 from esopt import EsoptError
 from experiments.skills.models import Endpoint
 
-ANALYST = {"analyst.url": "", "analyst.model": "", "analyst.key_variable": "", "analyst.options": ""}
+ANALYST = ("analyst.url", "analyst.model", "analyst.key_variable", "analyst.options")
+JUDGE = ("judge.url", "judge.model", "judge.key_variable")
 
 
 def endpoint(given: dict[str, str], cache: Path) -> Endpoint | None:

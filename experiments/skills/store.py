@@ -3,19 +3,15 @@
 import json
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 from esopt import EsoptError
+from esopt.files import write_whole
 
 FORMAT = 1
 
 
 def write(path: Path, content: dict[str, Any]) -> None:
-    """Whole or not at all, also when several processes share the folder."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid4().hex}.part")
-    draft.write_text(json.dumps({"format": FORMAT} | content, indent=1), encoding="utf-8")
-    draft.replace(path)
+    write_whole(path, json.dumps({"format": FORMAT} | content, indent=1))
 
 
 def read(path: Path, *keys: str) -> list[Any]:

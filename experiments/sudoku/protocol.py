@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field, replace
 from itertools import product
 
+from esopt.config import is_read_by
+from experiments.settings import UNFILTERED, Settings
 from experiments.sudoku.starting_model import Recipe
-from experiments.training import UNFILTERED, Settings
 
 ES_METHODS = ("esopt", "vanilla_es", "esopt_sigma_to_zero")
 RL_METHODS = ("ppo", "grpo_a", "grpo_b")
@@ -105,5 +106,5 @@ def settings_of(scale: Scale, method: str, horizon: int, tuned: dict[str, Settin
         settings["es.sigma"] = 5e-4
     if method in ES_METHODS[1:]:
         settings["es.sigma_end"] = "${es.sigma}" if method == "vanilla_es" else 0.0
-    unread = "es." if method in RL_METHODS else "rl."
-    return {key: value for key, value in settings.items() if not key.startswith(unread)}
+    trainer = method.partition("_")[0] if method in RL_METHODS else "es"
+    return {key: value for key, value in settings.items() if is_read_by(trainer, key)}

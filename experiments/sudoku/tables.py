@@ -1,13 +1,89 @@
-"""The cells of each table."""
+"""From the protocol to cells, and the order in which they run."""
 
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 
-from experiments.grid import Cell, Row
-from experiments.sudoku import cells, probes
-from experiments.sudoku.protocol import ES_METHODS, LARGE_BASE, Scale, settings_of
-from experiments.training import TUNING_SEED, UNFILTERED, VALIDATION, Settings, as_arguments, train
+import esopt
+from experiments.command import Arguments
+from experiments.grid import Cell, Grid, Row
+from experiments.settings import TUNING_SEED, UNFILTERED, VALIDATION, Settings, as_arguments, best, label
+from experiments.sudoku import cells, cost, probes, starting_model
+from experiments.sudoku.protocol import ES_METHODS, LARGE_BASE, METHODS, SCALES, Scale, settings_of
+from experiments.training import train
+
+TABLES = ("horizons", "populations", "landscapes", "variance")
+USEFUL_SUCCESS = (0.05, 0.70)
+
+
+def fill(given: Arguments) -> None:
+    name, plan, grid = given["scale"], given.flag("plan"), Grid.of(given, jobs=8)
+    wanted, methods = given.among("tables", TABLES) or TABLES, given.among("methods", METHODS) or METHODS
+    scale = SCALES[name]
+    scale = replace(
+        scale,
+        horizons=given.numbers("horizons", 1, 80 if name == "paper" else 35) or scale.horizons,
+        populations=given.numbers("populations", 2, 65_536) or scale.populations,
+        seeds=given.numbers("seeds") or scale.seeds,
+        noises=given.among("noises", ("shared", "independent")) or scale.noises,
+    )
+    if name != "paper":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the other scales' models are too small to gain from a GPU
+    tables = Tables(scale, methods)
+    if name == "paper":
+        horizons = scale.horizons
+    elif plan:
+        raise esopt.EsoptError("plan=true is for scale=paper. The other scales choose their grid as they run.")
+    else:
+        horizons = _prepare(grid, tables)
+
+    middle = horizons[len(horizons) // 2]
+    every = horizons if scale.horizons else tuple(range(1, horizons[-1] + 1))
+    planned = {
+        "horizons": tables.horizons(horizons),
+        "populations": tables.populations(horizons[-1] if name == "paper" else middle),
+        "landscapes": tables.landscapes(horizons),
+        "variance": tables.variance(every),
+    }
+    planned = {table: planned[table] for table in wanted}
+    if name == "paper":
+        print(cost.describe(planned))
+        if plan:
+            return
+    grid.check_hardware()
+    for table, chosen in planned.items():
+        grid.run(table, chosen)
+    grid.stop_on_failures()
+
+
+def _prepare(grid: Grid, tables: "Tables") -> tuple[int, ...]:
+    """Train the starting models, then choose the horizons and tune, all on validation puzzles."""
+    scale = tables.scale
+    models = [Cell({"model": model}, starting_model.make, recipe) for model, recipe in scale.recipes.items()]
+    grid.run("models", models)
+    grid.stop_on_failures()
+    for model, cell in zip(scale.recipes, models, strict=True):
+        tables.folders[model] = grid.folder("models", cell).absolute() / "slips"
+    tables.folders[f"{tables.model}-no-slips"] = tables.folders[tables.model].with_name("no-slips")
+
+    # Tuning keeps to the scale's own horizons, so that asking for others neither repeats nor changes it.
+    usual = SCALES[grid.scale].horizons
+    if not usual:
+        scores = grid.run("starting", tables.starting(range(1, 11)))
+        grid.stop_on_failures()
+        usual = useful_horizons([row for row in scores if row["model"] == tables.model])
+    tables.tune(grid.run("tuning", tables.tuning(usual[len(usual) // 2])))
+    grid.stop_on_failures()
+    return scale.horizons or usual
+
+
+def useful_horizons(scores: list[Row]) -> tuple[int, ...]:
+    """The shortest, middle and longest of those that are neither too easy nor too hard."""
+    low, high = USEFUL_SUCCESS
+    if not (useful := sorted(row["horizon"] for row in scores if low <= row["success"] <= high)):
+        raise esopt.EsoptError(f"At no horizon does the starting model win {low:.0%} to {high:.0%} of its games.")
+    return tuple(sorted({useful[0], useful[(len(useful) - 1) // 2], useful[-1]}))
 
 
 @dataclass
@@ -41,16 +117,14 @@ class Tables:
                 settings = settings_of(self.scale, method, horizon, {method: candidate}) | VALIDATION
                 settings |= {"model.name": self.folders[self.model], "seed": TUNING_SEED, "eval.every": 0}
                 settings |= {"es.noise": self.scale.noises[0]} if method in ES_METHODS else {}
-                labels = {"method": method, "horizon": horizon, "candidate": ",".join(as_arguments(candidate))}
+                labels = {"method": method, "horizon": horizon, "candidate": label(candidate)}
                 found.append(Cell(labels | {"seed": TUNING_SEED}, train, as_arguments(settings)))
         return found
 
     def tune(self, rows: list[Row]) -> None:
-        """Take each method's best candidate after its last generation, the earlier of equals."""
         for method, candidates in self.scale.candidates.items():
-            scores = {row["candidate"]: float(row["success"] or 0) for row in rows if row["method"] == method}
-            if scores:
-                self.tuned[method] = max(candidates, key=lambda c: scores.get(",".join(as_arguments(c)), -1))
+            if own := [row for row in rows if row["method"] == method]:
+                self.tuned[method] = best(candidates, own, "candidate", "success")
 
     def horizons(self, horizons: tuple[int, ...]) -> list[Cell]:
         """Tables 1 and 2, the learning curves, and turns per episode."""

@@ -1,0 +1,1 @@
+"""Web agents on WebArena-Lite and MiniWoB++: Table 4."""

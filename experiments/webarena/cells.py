@@ -3,20 +3,19 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
-
 import esopt
-from analysis.runs import read_run
+from analysis.rows import read_rows
 from experiments.grid import Row
-from experiments.results import read_rows
 from experiments.skills import Endpoint, LocalModel, Model, Skill, distil, read_traces, select, traces_of
+from experiments.training import on_every_gpu, refuse_losses
+from experiments.training import train as train_plainly
 from experiments.webarena.protocol import DOMAIN, Skilling, Study
-from experiments.webarena.scores import refuse_losses, score
+from experiments.webarena.scores import score
 from experiments.webarena.tasks import WebTask
 
 
 def train(folder: Path, *arguments: str) -> list[Row]:
-    config = _on_every_gpu(*arguments, f"run_dir={folder}")
+    config = esopt.configure(*arguments)
     task, last = esopt.make_task(config.task), config.es.generations
     assert isinstance(task, WebTask)
 
@@ -25,18 +24,18 @@ def train(folder: Path, *arguments: str) -> list[Row]:
             task.restore()
 
     task.restore()
-    esopt.train(config, restore_before_evaluations, task=task)
+    rows = train_plainly(folder, *arguments, hook=restore_before_evaluations, task=task)
     failures = {
         int(row["generation"]): {name: row[name] for name in ("failed_episodes", "dropped_problems")}
         for row in read_rows(folder / "train.csv")
     }
     split = {"split": config.eval.split}
-    return [row | split | failures.get(row["generation"], {}) for row in read_run(folder)]
+    return [row | split | failures.get(row["generation"], {}) for row in rows]
 
 
 def assess(folder: Path, arguments: list[str], study: Study, with_skill: bool, analyst: Endpoint | None) -> list[Row]:
     """Every row of the table gets the same tasks and sampling seeds."""
-    config = _on_every_gpu(*arguments)
+    config = on_every_gpu(esopt.configure(*arguments))
     with esopt.playing(config, "last") as (rollout, _):
 
         def tested(skill: str, labels: Row) -> Iterator[Row]:
@@ -85,10 +84,6 @@ def grow(rollout: esopt.Rollout, how: Skilling, analyst: Model, seed: int, folde
         skill = Skill.load(path)
         if step % how.every == 0 or step == how.steps:
             yield skill
-
-
-def _on_every_gpu(*arguments: str) -> esopt.Config:
-    return esopt.configure(*arguments, f"workers={max(torch.cuda.device_count(), 1)}")
 
 
 def _prompt(skill: Skill) -> str:

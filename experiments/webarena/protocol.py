@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+from experiments.settings import VALIDATION, Settings
 from experiments.skills import Domain
-from experiments.training import VALIDATION, Settings
 
 DOMAIN = Domain("carry out tasks on websites, with one browser action a round", max_observation=12_000)
 

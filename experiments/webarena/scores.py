@@ -7,13 +7,15 @@ from pathlib import Path
 from statistics import fmean
 
 import esopt
+from esopt.files import write_whole
 from experiments.grid import Row
+from experiments.training import refuse_losses
 from experiments.webarena.browser import BrowserLost, SiteDown
 from experiments.webarena.judge import JudgeFailed
 from experiments.webarena.tasks import WebTask
 
 CAUSES = {"browser": BrowserLost, "site": SiteDown, "judge": JudgeFailed}
-MOST_LOST = 0.05  # beyond this share, what is left is another test: a judge's outage takes out one kind of task
+MOST_LOST = 0.05  # few, since a judge's outage takes out one kind of task
 
 
 def score(rollout: esopt.Rollout, split: str, count: int | None, seed: int, folder: Path) -> list[Row]:
@@ -28,9 +30,7 @@ def score(rollout: esopt.Rollout, split: str, count: int | None, seed: int, fold
         sites = [task.site(episode.problem) for episode in episodes]
         groups = {name: [e for e, site in zip(episodes, sites, strict=True) if site == name] for name in sorted(sites)}
         rows = [{"site": name} | summary(group) for name, group in (groups | {"all": episodes}).items()]
-        folder.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".part").write_text(json.dumps(rows))
-        path.with_suffix(".part").replace(path)
+        write_whole(path, json.dumps(rows))
     return json.loads(path.read_text())
 
 
@@ -45,12 +45,6 @@ def summary(episodes: Sequence[esopt.Episode]) -> Row:
         **{f"failed_{how}": sum(e.ending == how for e in kept) for how in ("timeout", "context", "exception")},
         **{f"lost_{cause}": lost.count(cause) for cause in (*CAUSES, "other")},
     }
-
-
-def refuse_losses(episodes: Sequence[esopt.Episode], share: float) -> None:
-    lost = [episode for episode in episodes if episode.ending == "machinery"]
-    if len(lost) > share * len(episodes):
-        raise esopt.EsoptError(f"{len(lost)} of {len(episodes)} episodes were lost. The first:\n{lost[0].error}")
 
 
 def _cause(error: str) -> str:

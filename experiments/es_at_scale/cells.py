@@ -6,7 +6,8 @@ from pathlib import Path
 import esopt
 from experiments.divergence import measure
 from experiments.grid import Row
-from experiments.training import UNFILTERED, as_arguments, train
+from experiments.settings import UNFILTERED, as_arguments
+from experiments.training import train
 
 
 def train_and_measure(folder: Path, samples: int, *arguments: str) -> list[Row]:

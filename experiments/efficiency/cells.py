@@ -11,10 +11,11 @@ from typing import Any
 import torch
 
 import esopt
+from analysis.rows import read_rows
 from experiments.efficiency import contenders, models
+from experiments.efficiency.protocol import SCALES, WITH_GRADIENTS, Workload
 from experiments.efficiency.scripts import ScriptedTask
-from experiments.efficiency.workloads import SCALES, WITH_GRADIENTS, Workload
-from experiments.results import provenance, read_rows
+from experiments.results import provenance
 
 COUNTS = ("prompt_tokens", "generated_tokens", "computed_tokens", "flops")
 

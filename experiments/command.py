@@ -1,0 +1,71 @@
+"""The command line that every experiment has. It imports little, so that help and mistakes come back at once."""
+
+import sys
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import esopt
+from esopt import EsoptError
+
+ROOT = Path(__file__).parents[1]
+SCALES = ("smoke", "desk", "paper")
+
+
+def run(main: Callable[[], object]) -> None:
+    """What a user can fix is shown without a traceback."""
+    try:
+        main()
+    except (EsoptError, OSError) as error:
+        raise SystemExit(str(error)) from error
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        raise SystemExit(130) from None
+
+
+class Arguments(dict[str, str]):
+    """The command line's key=value pairs, over the defaults."""
+
+    def __init__(self, **defaults: str) -> None:
+        given = dict(argument.partition("=")[::2] for argument in sys.argv[1:])
+        listed = "The arguments and their defaults:" + "".join(f"\n  {key}={value}" for key, value in defaults.items())
+        if given.keys() & {"-h", "--help"}:
+            print(f"{sys.modules['__main__'].__doc__}\n\n{listed}")
+            raise SystemExit
+        self.launcher = esopt.Launcher.take_from(given)
+        if unknown := given.keys() - defaults.keys():
+            raise EsoptError(f"There is no argument {min(unknown)}. {listed}")
+        super().__init__(defaults | given)
+
+    def one_of(self, key: str, known: Collection[str]) -> str:
+        if self[key] not in known:
+            raise EsoptError(f"{key} must be one of {', '.join(known)}.")
+        return self[key]
+
+    def flag(self, key: str) -> bool:
+        return self.one_of(key, ("true", "false")) == "true"
+
+    def path(self, key: str) -> Path:
+        return Path(self[key]).expanduser().absolute()
+
+    def listed(self, key: str) -> tuple[str, ...]:
+        """The values of a list with commas, each once. A blank list is empty, and leaves the choice to the scale."""
+        return tuple(dict.fromkeys(filter(None, self[key].split(","))))
+
+    def among(self, key: str, known: Collection[str]) -> tuple[str, ...]:
+        if set(self.listed(key)) - set(known):
+            raise EsoptError(f"{key} must be among {', '.join(known)}.")
+        return self.listed(key)
+
+    def numbers(self, key: str, low: int = 0, high: int = 2**31) -> tuple[int, ...]:
+        """In order."""
+        if not all(value.isdecimal() and low <= int(value) <= high for value in self.listed(key)):
+            raise EsoptError(f"{key} must be whole numbers from {low} to {high}, with commas between them.")
+        return tuple(sorted(set(map(int, self.listed(key)))))
+
+
+def experiment(name: str, *blank: str, **defaults: str) -> Arguments:
+    """Its own keys, of which those that are `blank` default to the scale's values, and those that all have."""
+    folders = {"runs": str(ROOT / "runs" / name), "out": str(ROOT / "results" / name)}
+    given = Arguments(scale="desk", **dict.fromkeys(blank, ""), **defaults, **folders)
+    given.one_of("scale", SCALES)
+    return given

@@ -1,0 +1,33 @@
+"""Settings of `esopt train` as the experiments' protocols state them, and the choice among candidates."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from esopt.config import is_read_by
+
+Settings = dict[str, object]
+
+UNFILTERED: Settings = {
+    "sampling.temperature": 1.0,
+    "sampling.top_p": 1.0,
+    "sampling.top_k": 0,
+    "sampling.presence_penalty": 0.0,
+}
+VALIDATION: Settings = {"eval.split": "validation"}
+TUNING_SEED = 100  # no reported run has it
+
+
+def as_arguments(settings: Settings) -> list[str]:
+    """If they name a method, without the keys of the others."""
+    method = str(settings.get("method", ""))
+    return [f"{key}={value}" for key, value in settings.items() if not method or is_read_by(method, key)]
+
+
+def label(settings: Settings) -> str:
+    return ",".join(as_arguments(settings))
+
+
+def best(candidates: Sequence[Settings], rows: Iterable[Mapping[str, Any]], named_by: str, score: str) -> Settings:
+    """By the score in each one's last row, and the earlier of equals. The column `named_by` holds its label."""
+    last = {row[named_by]: row for row in rows}
+    return max(candidates, key=lambda candidate: float(last[label(candidate)][score]), default={})
