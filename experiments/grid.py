@@ -30,6 +30,7 @@ class Cell:
     labels: Row  # the columns that tell it from the table's other cells
     work: Callable[..., list[Row]]  # work(folder, *arguments); called again after an interruption
     arguments: Sequence[Any]
+    reads: Sequence[str] = ()  # as key=value, any inputs that the arguments name in another way
 
     @property
     def name(self) -> str:
@@ -101,9 +102,10 @@ class Grid:
             raise esopt.EsoptError("\n  ".join(lines))
 
     def _check_inputs(self, folder: Path, cell: Cell) -> None:
+        named, noted = [cell.arguments, cell.reads], Path(f"{folder}.inputs")
         if not Path(f"{folder}.json").exists():
-            self._inputs.note(cell.arguments, Path(f"{folder}.inputs"))
-        elif changed := self._inputs.changed(cell.arguments, Path(f"{folder}.inputs")):
+            self._inputs.note(named, noted)
+        elif changed := self._inputs.changed(named, noted):
             raise esopt.EsoptError(f"{folder} finished before a change to {changed}. To run anew, give other runs=DIR.")
 
     def _launch(self, launcher: esopt.Launcher, table: str, cells: Sequence[Cell]) -> None:

@@ -92,7 +92,7 @@ def test_a_result_does_not_pass_for_that_of_changed_inputs(file, harmless, edite
         Path(name).write_text(text)
 
     def command():
-        cell = Cell({"how": 1}, fragile, [["preset=mine", "task.train=rows.csv", "model.name=model"]])
+        cell = Cell({"how": 1}, fragile, [["preset=mine", "task.train=rows.csv"]], reads=["model.name=model"])
         return Grid("smoke", Path("runs").absolute(), Path(), 1).run("table", [cell])
 
     rows = command()

@@ -222,6 +222,18 @@ def test_a_bad_row_is_named(row, cause):
         read_questions("rows.jsonl", True)
 
 
+def test_an_answer_that_a_spreadsheet_may_have_respelt_is_refused():
+    def read(answer):
+        Path("rows.csv").write_text(f"question;answer\nWhat?;{answer}\n")
+        return read_questions("rows.csv", False)[0].golds
+
+    for answer in ("0,5", "-1.234,5", "1\u00a0234,5", "1,200", "2-Jan", "1/2/2027", "#N/A", "#DIV/0!"):
+        with pytest.raises(EsoptError, match="line 2: a spreadsheet"):
+            read(answer)
+    for answer in ("0.5", "1,234.5", "1,234,567", "3, 4", "(3,4)", "1/2", "2-x"):
+        assert read(answer) == (answer,)
+
+
 @pytest.mark.parametrize("name", ["math", "docvqa"])
 def test_at_the_papers_scale_methods_differ_in_nothing_else(name, monkeypatch):
     files = {split: Path(split).absolute() for split in ("train", "validation", "dapo", "docvqa")}

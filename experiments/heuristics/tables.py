@@ -25,7 +25,10 @@ def fill(given: Arguments) -> None:
     with Scorer(problems[searches[0].problem]):  # with no sandbox, say so before a model loads
         fingerprints = {key: problem.fingerprint() for key, problem in problems.items()}
 
-    planned = [Cell(_labels(one), cells.search, [one, fingerprints[one.problem]]) for one in searches]
+    planned = [
+        Cell(_labels(one), cells.search, [one, fingerprints[one.problem]], reads=[f"model.name={one.model}"])
+        for one in searches
+    ]
     progress = grid.run("progress", planned)
     finished = [cell for cell in planned if any(cell.labels.items() <= row.items() for row in progress)]
     scoring = []

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -16,6 +17,8 @@ from esopt import EsoptError
 
 QUESTION = ("question", "problem", "prompt")
 MAX_IMAGE_BYTES = 50 * 10**6
+# What a spreadsheet makes of a math answer, and no right reply would match: 0,5 or 2-Jan for 1/2, or an error.
+_RESPELT = re.compile(r"[-+]?\d[\d.\s]*,\d+|\d\d?-[A-Z][a-z]{2}|\d+/\d+/\d{4}|\d{4}-\d\d-\d\d|#[A-Z/0]+[!?]?")
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Question:
 def read_questions(file: str, images: bool) -> list[Question]:
     """With `images`, each row has a page and may have several right answers."""
     folder, page = Path(file).expanduser().parent, cache(_page)  # many questions share a page
-    questions = []
+    from_spreadsheet, questions = Path(file).suffix.lower() in (".csv", ".tsv"), []
     for place, record in esopt.read_records(file, *QUESTION).items():
         row = {key.lower(): value for key, value in record.items()}
         try:
@@ -36,6 +39,11 @@ def read_questions(file: str, images: bool) -> list[Question]:
             image = image.get("bytes") or image.get("path") if isinstance(image, dict) else image  # the hub's Parquet
             if images and not (image and isinstance(image, str | bytes)):
                 raise ValueError("there is no 'image'")
+            if from_spreadsheet and not images and _RESPELT.fullmatch(golds[0]):
+                raise ValueError(
+                    f"a spreadsheet may have respelt the answer {golds[0]}. Write a number as 1234.5, a fraction as "
+                    "\\frac{1}{2}, and a list as 3, 4"
+                )
             questions.append(Question(text, golds, page(image, folder) if images else b""))
         except ValueError as error:
             raise EsoptError(f"{place}: {error}.") from error
