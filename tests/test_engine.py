@@ -279,3 +279,14 @@ def test_a_population_larger_than_one_batch_gives_the_same_replies(load):
     together = esopt.complete(engine, members, [prompt] * 70, GREEDY)
     alone = [esopt.complete(engine, [members[index]], [prompt], GREEDY)[0] for index in (0, 63, 64, 69)]
     assert [together[index].tokens for index in (0, 63, 64, 69)] == [reply.tokens for reply in alone]
+
+
+def test_a_reply_that_merges_with_its_prompts_last_token_costs_one_turn_and_not_the_episode(load):
+    prompt, turns = [], 12
+    with load("qwen3_5").decoder([None], GREEDY) as decoder:
+        for turn in range(turns):
+            prompt = prompt[:-1] + [turn] * 30 + [200]
+            decoder.submit(Request(0, 0, prompt, 2, 0, lasting=len(prompt)))
+            while decoder.busy:
+                decoder.step()
+    assert decoder.computed_tokens <= 2 * len(prompt) + 2 * turns

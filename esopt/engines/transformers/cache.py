@@ -151,12 +151,12 @@ class Cache:
         if self._child.setdefault((parent, token), slot) == slot:  # else it is a duplicate, and stays the trail's own
             self._edge[slot] = parent, token
 
-    def checkpoint(self, trail: Trail) -> None:
-        """Keep the trail's current state for any episode with the same prefix."""
+    def checkpoint(self, trail: Trail, recent: int = 1) -> None:
+        """Keep the trail's current state for any episode with the same prefix, beside its first and `recent` more."""
         if trail.state is not None:
             # If another episode got here first, the trail still holds its own state: a pass may be about to write it.
             kept = self._checkpoints.setdefault(trail.slots[trail.computed - 1], trail.state)
-            trail.checkpoints = trail.checkpoints[:1] + trail.checkpoints[1:][-1:] + [kept]
+            trail.checkpoints = trail.checkpoints[:1] + trail.checkpoints[1:][-recent:] + [kept]
 
     def release(self, trail: Trail) -> None:
         for slot in trail.slots:

@@ -131,7 +131,8 @@ class Scheduler:
             row.draft.tokens.pop()
             if reply := self.sampler.extend(row.draft, token):
                 if row.draft.request.lasting == len(row.draft.request.prompt):  # so the reply may last too
-                    self.cache.checkpoint(row.trail)
+                    # Tokenised anew, a reply may merge with the prompt's last token. Then only the turn before is left.
+                    self.cache.checkpoint(row.trail, recent=2)
                 row.trail.state = None
                 self._resting[reply.episode], replies[row] = row.trail, reply
         self._running = [row for row in self._running if row not in replies]
