@@ -45,6 +45,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(USAGE)
         return 0
     sys.path.insert(0, str(Path.cwd()))
+    # torch's idle threads spin 300,000 times before they sleep, which starves a thread that has to share its core.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     log, handler = logging.getLogger("esopt"), Console()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
