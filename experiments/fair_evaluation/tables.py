@@ -1,5 +1,6 @@
 """From the protocol to cells, and the order in which they run."""
 
+from esopt.memory import host_memory
 from experiments.command import Arguments
 from experiments.fair_evaluation import cells
 from experiments.fair_evaluation.protocol import METHODS, SCALES, Scale
@@ -9,10 +10,11 @@ from experiments.training import train
 
 STUDIES = ("base", "short", "long", "mixed")
 TABLE = "fair_evaluation"
+TWO_CELLS_BYTES = 24 * 10**9  # if both are of GRPO
 
 
 def fill(given: Arguments) -> None:
-    scale, grid = SCALES[given["scale"]], Grid.of(given, jobs=2)
+    scale, grid = SCALES[given["scale"]], Grid.of(given, jobs=2 if host_memory()[0] > TWO_CELLS_BYTES else 1)
     studies, methods = given.among("studies", STUDIES) or STUDIES, given.among("methods", METHODS) or METHODS
     seeds = given.numbers("seeds", 0, TUNING_SEED - 1) or scale.seeds
     grid.check_hardware()
