@@ -106,9 +106,9 @@ def serve(descriptor: int, timeout: float, parent: int) -> None:
     connection = Connection(descriptor)
     os.set_inheritable(descriptor, False)
     worker = Worker(timeout)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    threading.Thread(target=_leave_with, args=[parent], daemon=True).start()
     try:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        threading.Thread(target=_leave_with, args=[parent], daemon=True).start()
         while True:
             method, *arguments = connection.recv()
             connection.send(getattr(worker, method)(*arguments))
