@@ -23,6 +23,7 @@ from esopt.config import (
 from esopt.errors import EsoptError
 from esopt.optimizer import ES, Member, Update, z_scores
 from esopt.seeds import derive_seed
+from esopt.thinking import final_answer
 
 if TYPE_CHECKING:
     from esopt.accounting import tally
@@ -114,6 +115,7 @@ __all__ = [
     "derive_seed",
     "evaluate",
     "export",
+    "final_answer",
     "load_engine",
     "load_tensors",
     "make_task",

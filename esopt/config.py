@@ -200,7 +200,8 @@ class PromptsConfig(UserCodeConfig):
     name: str = "prompts"
     train: str | None = None
     eval: str | None = None
-    validation: str | None = None  # None: the training rows
+    validation: str | None = None  # None: the rows that are held out
+    held_out: float | None = _number(None, 0, 0.5)  # share of the training rows; None: 0.1 without `validation`
     reward: str = ""  # module:function or file.py:function
 
 
