@@ -2,7 +2,6 @@
 
 import copy
 import math
-import re
 import shutil
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +9,10 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import save_torch_state_dict, snapshot_download
-from huggingface_hub.errors import HfHubHTTPError
-from huggingface_hub.utils import tqdm
+from huggingface_hub import save_torch_state_dict
 from safetensors import SafetensorError, safe_open
 
+from esopt import model_files
 from esopt.chat import Chat
 from esopt.config import BatchConfig, ModelConfig
 from esopt.engines.transformers import TransformersEngine
@@ -23,13 +21,6 @@ from esopt.memory import host_memory
 
 MULTIMODAL_PREFIX = "model.language_model."
 SIDE_FILES = ("*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken")  # settings, tokenizer and template
-
-
-class _DownloadBar(tqdm):
-    """Appears only if there is something to wait for."""
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options | {"delay": 2})
 
 
 class Checkpoint:
@@ -41,7 +32,7 @@ class Checkpoint:
         usual_dtype = "bfloat16" if self.device.type == "cuda" else "float32"
         self.dtype_name = usual_dtype if config.dtype == "auto" else config.dtype
         self.dtype: torch.dtype = getattr(torch, self.dtype_name)
-        self.folder, self.revision = _locate(config)
+        self.folder, self.revision = model_files.locate(config)
         try:
             self.config = transformers.AutoConfig.from_pretrained(self.folder)
             tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder)
@@ -52,6 +43,11 @@ class Checkpoint:
         if not tokenizer.chat_template:
             raise EsoptError(f"{self.name} has no chat template. Use an instruction-tuned model.")
         self.chat = Chat(tokenizer)
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """A hash of each thing besides the weights that decides what the model computes."""
+        return model_files.fingerprints(self.folder)
 
     @cached_property
     def tensors(self) -> dict[str, tuple[Path, int]]:
@@ -115,26 +111,3 @@ class Checkpoint:
 
 def free_memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info()[0] if device.type == "cuda" else host_memory()[1]
-
-
-def _locate(config: ModelConfig) -> tuple[Path, str | None]:
-    """The model's folder, and its commit if it comes from the hub."""
-    if (folder := Path(config.name).expanduser()).is_dir():
-        return folder, None
-    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", config.name, re.ASCII):
-        raise EsoptError(f"model.name: there is no folder {config.name}.")
-    try:
-        files = [*SIDE_FILES, "model*.safetensors"]
-        folder = Path(
-            snapshot_download(
-                config.name,
-                revision=config.revision,
-                allow_patterns=files,
-                ignore_patterns="*/*",
-                tqdm_class=_DownloadBar,
-            )
-        )
-    except (OSError, ValueError, HfHubHTTPError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise EsoptError(f"model.name: {config.name} is no folder, and the hub did not give it ({reason})") from error
-    return folder, folder.name
