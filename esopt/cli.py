@@ -5,10 +5,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import esopt
 from esopt.errors import EsoptError
+from esopt.processes import ending_descendants
 from esopt.terminal import Console
 
 USAGE = """\
@@ -40,6 +42,8 @@ OWN_KEYS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # Hooks and inline environments start processes too. A Python caller's processes are not ours to end.
+    cleanup = ending_descendants() if arguments is None else nullcontext()
     arguments = sys.argv[1:] if arguments is None else arguments
     if not arguments or {"-h", "--help"} & set(arguments):
         print(USAGE)
@@ -53,7 +57,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that environments are closed
     try:
-        return _run(arguments[0], list(arguments[1:]))
+        with cleanup:
+            return _run(arguments[0], list(arguments[1:]))
     except (EsoptError, OSError) as error:
         log.error(error)
         return 1

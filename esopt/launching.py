@@ -7,7 +7,6 @@ is run again: that is all that a job needs to survive pre-emption.
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -21,6 +20,7 @@ import hydra
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from esopt.errors import EsoptError
+from esopt.processes import ProcessTree
 
 KEY, SETTINGS = "hydra/launcher", "hydra.launcher."
 SLURM, LOCAL = "submitit_slurm", "submitit_local"
@@ -67,17 +67,21 @@ class Launcher:
             failed = call([sys.executable, "-m", __name__, *sweep, *settings], output)
         if failed:
             cause = (folder / "launcher.log").read_text(errors="replace")[-1500:].strip()
-            raise EsoptError(f"The launcher failed. Jobs that it has submitted go on. From {output.name}:\n{cause}")
+            raise EsoptError(f"The launcher failed. Any jobs in Slurm go on. From {output.name}:\n{cause}")
         return [int((folder / f"{job}.status").read_text()) for job in range(len(jobs))]
 
 
 def call(command: Sequence[str], output: IO[str] | None = None) -> int:
-    """If the caller is stopped, so is the command, in good order."""
-    with subprocess.Popen(command, stdout=output, stderr=output) as process:
+    """If the caller is stopped or killed, the command is stopped in good order. Nothing that it started is left."""
+    process = ProcessTree(command, stdout=output, stderr=output)
+    try:
+        return process.wait()
+    finally:
         try:
-            return process.wait()
-        finally:
             process.terminate()
+            process.wait()
+        finally:
+            process.end()
 
 
 @hydra.main(version_base="1.3")

@@ -1,8 +1,6 @@
 """Where environments run: inline for our own cheap tasks, in worker processes for users' code."""
 
 import contextlib
-import os
-import signal
 import subprocess
 import sys
 import time
@@ -14,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 from esopt.environments.protocol import Factory, Fault, Instance, Transition
 from esopt.errors import EsoptError
+from esopt.processes import ProcessTree
 
 T = TypeVar("T")
 
@@ -63,7 +62,7 @@ class ProcessHost:
     def __init__(self, code: str, key: str, timeout: float) -> None:
         self._code, self._key, self._timeout = code, key, timeout
         self._thread = ThreadPoolExecutor(1)
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: ProcessTree | None = None
         self._episodes: set[int] = set()
         self._fingerprint: str | None = None
         self._open = True
@@ -80,14 +79,14 @@ class ProcessHost:
             program = (  # not multiprocessing, which would run the user's main script again
                 f"import sys; sys.path[:] = {[*map(str, sys.path), str(Path.cwd())]!a}\n"
                 "from esopt.environments.worker import serve\n"
-                f"serve({theirs.fileno()}, {self._timeout}, {os.getpid()})"
+                f"serve({theirs.fileno()}, {self._timeout})"
             )
             with theirs:
-                self._process = subprocess.Popen(
+                self._process = ProcessTree(
                     [sys.executable, "-c", program],
                     pass_fds=[theirs.fileno()],
                     stdin=subprocess.DEVNULL,
-                    start_new_session=True,
+                    start_new_session=True,  # Ctrl-C reaches only the run, which stops its workers in good order
                 )
             loaded = self._call("load", self._code, self._key)
             if isinstance(loaded, Fault):
@@ -120,10 +119,10 @@ class ProcessHost:
         self._open = False
         self._thread.shutdown(wait=False, cancel_futures=True)
         if process := self._process:
-            process.terminate()  # the worker closes its environments, then ends its process group
+            process.terminate()  # the worker closes its environments
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(10)
-            _kill_group(process)
+            process.end()
         self._thread.shutdown()
 
     def _call(self, *call: Any) -> Any:
@@ -136,15 +135,9 @@ class ProcessHost:
                 pass
             if self._connection.poll():
                 return self._connection.recv()
-        _kill_group(process)
+        process.end()
         self._connection.close()
         self._process, self._episodes = None, set()
         if time.monotonic() - started > self._timeout:
             return Fault("timeout", f"no answer within task.timeout={self._timeout:g} seconds")
         return Fault("exception", f"the process running {self._code} died (exit status {process.returncode})")
-
-
-def _kill_group(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()

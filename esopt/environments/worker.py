@@ -6,7 +6,6 @@ import os
 import random
 import signal
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
@@ -14,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 from esopt.environments import code
 from esopt.environments.protocol import Fault, Instance, StepTimeout, import_named
 from esopt.errors import EsoptError
+from esopt.processes import kill_started_since
 
 GRACE = 5.0  # seconds after its time limit at which a call that ignores signals ends the whole process
 
@@ -74,7 +73,7 @@ class Worker:
             generators.append((torch.get_rng_state, torch.set_rng_state))
         for (_, restore), state in zip(generators, self._random_states.get(episode, ()), strict=False):
             restore(state)
-        self._started = time.time()
+        self._started = time.clock_gettime(time.CLOCK_BOOTTIME)
         faulthandler.dump_traceback_later(self.timeout + GRACE, exit=True)  # a C thread, which needs no GIL
         signal.setitimer(signal.ITIMER_REAL, self.timeout)
         try:
@@ -85,30 +84,16 @@ class Worker:
             self._random_states[episode] = [save() for save, _ in generators]
 
     def _interrupt(self, *_: Any) -> None:
-        # Older processes may belong to other episodes. Start times are only known to within a second.
-        for child in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                if child.create_time() >= self._started - 1:
-                    child.kill()
+        kill_started_since(self._started)  # older processes may belong to other episodes
         raise StepTimeout(f"no answer within task.timeout={self.timeout:g} seconds")
 
 
-def _leave_with(parent: int) -> None:
-    """A run that was killed outright cannot stop its workers, so they watch for that themselves."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(GRACE)
-    os.killpg(0, signal.SIGKILL)
-
-
-def serve(descriptor: int, timeout: float, parent: int) -> None:
+def serve(descriptor: int, timeout: float) -> None:
     connection = Connection(descriptor)
     os.set_inheritable(descriptor, False)
     worker = Worker(timeout)
     try:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        threading.Thread(target=_leave_with, args=[parent], daemon=True).start()
         while True:
             method, *arguments = connection.recv()
             connection.send(getattr(worker, method)(*arguments))
@@ -119,4 +104,4 @@ def serve(descriptor: int, timeout: float, parent: int) -> None:
         for episode in list(worker.instances):
             worker.close(episode)
         sys.stdout.flush()
-        os.killpg(0, signal.SIGKILL)  # this process leads its own group: whatever it started goes with it
+        os.killpg(0, signal.SIGKILL)  # an ordinary exit would wait for the threads that environments have left
