@@ -1,16 +1,14 @@
-"""A base model on disk: finding it, checking it before the weights load, loading it, and saving it trained."""
+"""A base model on disk: checking it before the weights load, and loading it."""
 
-import copy
-import math
-import shutil
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import save_torch_state_dict
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
+from torch import Tensor
+from transformers.modeling_utils import load_state_dict
 
 from esopt import model_files
 from esopt.chat import Chat
@@ -20,7 +18,6 @@ from esopt.errors import EsoptError
 from esopt.memory import host_memory
 
 MULTIMODAL_PREFIX = "model.language_model."
-SIDE_FILES = ("*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken")  # settings, tokenizer and template
 
 
 class Checkpoint:
@@ -42,6 +39,12 @@ class Checkpoint:
             raise EsoptError(f"{self.name} is quantised, so its weights cannot be trained. Use the full model.")
         if not tokenizer.chat_template:
             raise EsoptError(f"{self.name} has no chat template. Use an instruction-tuned model.")
+        self._check_vocabulary(tokenizer)
+        if (self.folder / "adapter_config.json").exists() and transformers.utils.is_peft_available():
+            raise EsoptError(
+                f"{self.folder} holds an adapter, which transformers would add to its weights because peft is "
+                "installed. Merge the adapter if you have not, and move adapter_config.json out of the folder."
+            )
         self.chat = Chat(tokenizer)
 
     @cached_property
@@ -50,17 +53,15 @@ class Checkpoint:
         return model_files.fingerprints(self.folder)
 
     @cached_property
-    def tensors(self) -> dict[str, tuple[Path, int]]:
-        """The file and the element count of each stored tensor."""
-        found: dict[str, tuple[Path, int]] = {}
-        for path in sorted(self.folder.glob("model*.safetensors")):
-            try:
-                with safe_open(path, "pt") as file:
-                    found |= {name: (path, math.prod(file.get_slice(name).get_shape())) for name in file.keys()}  # noqa: SIM118
-            except SafetensorError as error:
-                raise EsoptError(f"{path} is damaged: {error}") from error
-        if not found:
-            raise EsoptError(f"{self.name} has no model*.safetensors weights.")
+    def tensors(self) -> dict[str, Tensor]:
+        """The shape and dtype of each stored tensor, without its values."""
+        found: dict[str, Tensor] = {}
+        for path in model_files.weight_files(self.folder):
+            if path.suffix != ".json":
+                try:
+                    found |= load_state_dict(path, map_location="meta")
+                except SafetensorError as error:
+                    raise EsoptError(f"{path} is damaged: {error}") from error
         return found
 
     def stored_name(self, name: str) -> str:
@@ -75,33 +76,32 @@ class Checkpoint:
         self._check_memory()
         transformers.utils.logging.disable_progress_bar()
         loader: Any = transformers.AutoModelForCausalLM
-        model, report = loader.from_pretrained(self.folder, dtype=self.dtype, output_loading_info=True)
+        model, report = loader.from_pretrained(
+            self.folder, dtype=self.dtype, output_loading_info=True, ignore_mismatched_sizes=True
+        )
+        if report["mismatched_keys"]:
+            name, stored, expected = min(report["mismatched_keys"])
+            raise EsoptError(
+                f"The weights of {self.name} do not fit its config.json: {name} has the shape {list(stored)}, "
+                f"and the config asks for {list(expected)}."
+            )
         if report["missing_keys"]:
             raise EsoptError(f"{self.name} lacks weights, such as {min(report['missing_keys'])}.")
         return model.to(self.device).eval().requires_grad_(False)
 
-    def save(self, model: Any, folder: Path) -> None:
-        """Write this checkpoint again, with the weights of `model`."""
-        for pattern in SIDE_FILES:
-            for file in self.folder.glob(pattern):
-                if not file.name.endswith(".index.json"):
-                    shutil.copyfile(file, folder / file.name)
-        tensors = {self.stored_name(name): tensor.detach().cpu() for name, tensor in model.named_parameters()}
-        if not tensors.keys() <= self.tensors.keys():  # transformers renamed or fused them, and can undo that
-            model.save_pretrained(folder)
-            return
-        loaded = {self.stored_name(name) for name, _ in model.named_parameters(remove_duplicate=False)}
-        for name, (path, _) in self.tensors.items():
-            if name not in loaded:  # what training never saw, such as a vision tower
-                with safe_open(path, "pt") as file:
-                    tensors[name] = file.get_tensor(name)
-        save_torch_state_dict(tensors, folder)
-        config = copy.deepcopy(self.config)
-        config.dtype = config.get_text_config().dtype = self.dtype
-        config.save_pretrained(folder)
+    def _check_vocabulary(self, tokenizer: Any) -> None:
+        """Added tokens that the template never writes may lack an embedding, as Gemma 3's image token does."""
+        size = getattr(self.config.get_text_config(), "vocab_size", len(tokenizer))
+        in_prompts = f"{tokenizer.chat_template} {tokenizer.eos_token}"
+        added = [index for token, index in tokenizer.get_added_vocab().items() if token in in_prompts]
+        if max([tokenizer.vocab_size - 1, *added]) >= size:
+            raise EsoptError(
+                f"The tokenizer of {self.name} has {len(tokenizer):,} tokens, but vocab_size in its config.json is "
+                f"{size:,}. Use the model's own tokenizer, or resize its embeddings."
+            )
 
     def _check_memory(self) -> None:
-        size = sum(count for _, count in self.tensors.values()) * self.dtype.itemsize
+        size = sum(tensor.numel() for tensor in self.tensors.values()) * self.dtype.itemsize
         if size > (free := free_memory(self.device)):
             raise EsoptError(
                 f"{self.name} needs {size / 1e9:.1f} GB in {self.dtype_name}, and the {self.device.type} has "

@@ -3,8 +3,12 @@
 Nothing here needs torch or transformers, so a command that has finished can check its model at once.
 """
 
+import gc
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -13,6 +17,7 @@ from esopt.config import ModelConfig
 from esopt.errors import EsoptError
 
 INDEX = "model.safetensors.index.json"
+SKILL = "skill.md"  # in an export
 # What it takes to run a model from the hub. In a pattern, * also matches /.
 NEEDED_PATTERNS = ["model*.safetensors", "*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
 NEEDLESS_PATTERNS = ["*/*[!a]", "adapter_config.json"]  # the first: all in sub-folders but .jinja templates
@@ -21,7 +26,7 @@ WEIGHT_PATTERNS = (
     *(f"*.{suffix}" for suffix in ("safetensors", "bin", "pt", "pth", "ckpt*", "h5", "msgpack", "npz", "ot", "onnx*")),
     *(f"*.{suffix}" for suffix in ("gguf", "ggml", "llamafile", "tflite", "mlmodel", "pte", "nemo", "keras", "distcp")),
     *(f"{folder}/*" for folder in ("onnx", "original", "openvino", "coreml", "checkpoint-*")),
-    "*.index*.json",
+    *(f"*.{suffix}.index*.json" for suffix in ("safetensors", "bin", "h5", "msgpack")),
     "adapter_config.json",
 )
 TRAINER_SETTINGS = "training_args.bin"  # named like weights, but holds none
@@ -77,6 +82,32 @@ def weight_files(folder: Path) -> list[Path]:
     return [first, *(folder / shard for shard in shards)]
 
 
+def side_files(folder: Path) -> list[Path]:
+    """The files that stay true when the weights change, such as the tokenizer, the licence and the model's code."""
+
+    def is_weights(path: Path) -> bool:
+        name = path.relative_to(folder).as_posix().lower()
+        return path.name != TRAINER_SETTINGS and any(fnmatch(name, pattern) for pattern in WEIGHT_PATTERNS)
+
+    def is_separate(subfolder: Path) -> bool:
+        """A tool's own folder such as .git, a run, another model, or a link back to a folder above."""
+        return (
+            subfolder.name.startswith(".")
+            or (subfolder / "history.jsonl").exists()
+            or (any(subfolder.glob("*.json")) and any(map(is_weights, subfolder.iterdir())))
+            or any(subfolder.samefile(above) for above in subfolder.absolute().parents)
+        )
+
+    def walk(parent: Path) -> Iterator[Path]:
+        for path in sorted(parent.iterdir()):
+            if path.is_dir() and not is_separate(path):
+                yield from walk(path)
+            elif path.is_file() and not is_weights(path) and path != folder / SKILL:
+                yield path
+
+    return list(walk(folder))
+
+
 def weights_stamp(folder: Path) -> str:
     """Changes when a weight file is written, without reading any. A copy of the same weights may change it too."""
     return _digest([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in weight_files(folder)])
@@ -92,9 +123,11 @@ def fingerprints(folder: Path) -> dict[str, str]:
     tokenizer_ends = [tokenizer.pop("eos_token", None), special_tokens.pop("eos_token", None)]
     templates = _templates(folder, tokenizer.pop("chat_template", None))
     added_tokens = read_json(folder / "added_tokens.json")
+    with _garbage_collection_paused():  # a large vocabulary's many small lists would trigger it again and again
+        vocabulary = _vocabulary(folder)
     return {
         "chat template": _digest(templates),
-        "tokenizer": _digest([tokenizer, special_tokens, added_tokens, _vocabulary(folder)]),
+        "tokenizer": _digest([tokenizer, special_tokens, added_tokens, vocabulary]),
         "config": _digest(config),
         "end token": _digest([_ids(ends), _ids(generation_ends), tokenizer_ends]),
     }
@@ -147,12 +180,25 @@ def _vocabulary(folder: Path) -> dict[str, Any]:
     if whole := read_json(folder / "tokenizer.json"):
         model = whole.get("model", {})  # a merge is stored as a pair or as one string, depending on the version
         model["merges"] = [merge if isinstance(merge, str) else " ".join(merge) for merge in model.get("merges", [])]
+        if isinstance(ids := model.get("vocab"), dict):  # files are in this order, so it is far quicker than by name
+            model["vocab"] = [sorted(ids, key=ids.__getitem__), sorted(ids.values())]
         return whole
     return {
         path.name: read_json(path) if path.suffix == ".json" else sha256(path.read_bytes()).hexdigest()
         for pattern in VOCABULARY_PATTERNS
         for path in folder.glob(pattern)
     }
+
+
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _ids(tokens: int | list[int] | None) -> list[int]:

@@ -1,39 +1,87 @@
 """Writes a generation as an ordinary model folder."""
 
-import tempfile
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from safetensors import SafetensorError
 
 from esopt.config import Config
 from esopt.errors import EsoptError
 from esopt.evaluation import as_config, choose
+from esopt.files import exclusive
 from esopt.loading import Policy, base_model
+from esopt.model_files import SKILL, download_side_files
+from esopt.seeds import digest
+
+RUN_FOLDERS = ("weights", "state", "episodes", "tensorboard")  # training writes and deletes in these
 
 
 def export(run: Config | str | Path, out: str | Path, generation: int | str = "last") -> Path:
-    """The base's own architecture, tokenizer and template, with the trained weights in the run's dtype."""
+    """The base model's folder with the trained weights, which loads in the run's dtype."""
     config, out = as_config(run), Path(out).expanduser()
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise EsoptError(f"{out} exists already. Choose a new or empty folder for out.")
-    history, number = choose(config, generation)
+    # Finding the best generation replays the history, so it waits until all else has been checked.
+    history, _ = choose(config, 0 if generation == "best" else generation)
     if history is None:
         raise EsoptError("export needs run_dir=DIR.")
-    from safetensors import SafetensorError
+    with _drafted(out, history.path.parent) as draft:
+        from esopt.checkpoint import Checkpoint
+        from esopt.model_writer import most_bytes, write_model
 
-    from esopt.checkpoint import Checkpoint
-
-    checkpoint = Checkpoint(base_model(config, history))
-    engine = checkpoint.engine(config.batch, history.path.parent)
-    policy = Policy(config, history, engine)
-    policy.advance(number)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
-        draft = Path(scratch, "model")  # so that `out` is never half a model
-        draft.mkdir()
-        try:
-            checkpoint.save(engine.model, draft)
-        except SafetensorError as error:
-            raise EsoptError(f"Cannot write {out}: {error}") from error
-        if policy.skill:
-            (draft / "skill.md").write_text(policy.skill, encoding="utf-8")
-        draft.replace(out)
+        checkpoint = Checkpoint(base_model(config, history))
+        if checkpoint.revision:
+            download_side_files(checkpoint.name, checkpoint.revision)
+        if (size := most_bytes(checkpoint)) > (free := shutil.disk_usage(draft).free):
+            raise EsoptError(f"Cannot write {out}: it needs {size / 1e6:,.1f} MB, and {free / 1e6:,.1f} MB are free.")
+        _, number = choose(config, generation)
+        engine = checkpoint.engine(config.batch, history.path.parent)
+        policy = Policy(config, history, engine)
+        policy.advance(number)
+        with _writing(out):
+            write_model(checkpoint, engine.model, draft)
+            if policy.skill:
+                (draft / SKILL).write_text(policy.skill, encoding="utf-8")
     return out
+
+
+@contextmanager
+def _drafted(out: Path, run_dir: Path) -> Iterator[Path]:
+    """An empty folder whose content goes to `out` if all goes well, so that `out` is never half a model."""
+    target = Path(os.path.realpath(out))
+    if any(target.is_relative_to(run_dir.resolve() / name) for name in RUN_FOLDERS):
+        raise EsoptError(f"{out} is where the run keeps its own files. Choose another folder for out.")
+    with ExitStack() as stack:
+        with _writing(out):
+            nearest = next(path for path in (target, *target.parents) if path.is_symlink() or path.exists())
+            # It is on the disk of `out`. The name is the same each time, so what a kill has left is cleared.
+            scratch = nearest / f".export-{digest(str(target))}"
+            _check_unused(out, target, scratch)
+            stack.enter_context(exclusive(scratch))
+            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+            draft = scratch / "model"
+            shutil.rmtree(draft, ignore_errors=True)
+            (draft / target.relative_to(nearest)).mkdir(parents=True)  # also shows that the names are possible
+        yield draft / target.relative_to(nearest)
+        with _writing(out):
+            _check_unused(out, target, scratch)
+            if nearest == target:  # not replaced, since it may be a mount point or a shell's working directory
+                for path in sorted(draft.iterdir(), key=lambda path: path.name == "config.json"):
+                    path.rename(target / path.name)  # nothing loads the folder until config.json is there
+            else:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                (draft / target.relative_to(nearest)).rename(target)
+
+
+def _check_unused(out: Path, target: Path, scratch: Path) -> None:
+    if os.path.lexists(target) and not (target.is_dir() and set(target.iterdir()) <= {scratch}):
+        raise EsoptError(f"{out} exists already. Choose a new or empty folder for out.")
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise EsoptError(f"Cannot write {out}: {error}") from error
