@@ -94,8 +94,11 @@ def test_what_is_no_solution(expression, puzzle):
         ("Hm.</think>\n<answer>8 / (3 - 8 / 3)</answer>", 1.1),
         ("Hm.</think>\n<answer>8 * 3</answer>", 0.1),
         ("Hm.</think> <answer> 8/(3-8/3)\n</answer>", 1.06),
-        ("<answer>8 * 3</answer><answer>8 / (3 - 8 / 3)</answer>", 1.05),
-        ("<answer>8 / (3 - 8 / 3)</answer><answer>8 * 3</answer>", 0.05),
+        ("</think><answer>8 * 3</answer><answer>8 / (3 - 8 / 3)</answer>", 1.06),
+        ("</think><answer>8 / (3 - 8 / 3)</answer><answer>8 * 3</answer>", 0.06),
+        ("</think><answer>8 / (3 - 8 / 3)</answer> No: <answer>8 *", 0.01),
+        ("Perhaps <answer>8 / (3 - 8 / 3)</answer>, or", 0.0),  # still in the block that the prompt opened
+        ("Perhaps <answer>8 / (3 - 8 / 3)</answer></think>I give up.", 0.01),
         ("Hm.</think>", 0.01),
         ("", 0.0),
     ],

@@ -91,6 +91,12 @@ def test_training_leaves_out_two_types_and_the_library_the_test_games(games):
     assert not set(task.data("library")) & set(task.data("eval"))
 
 
+def test_training_games_do_not_stand_in_for_validation(games):
+    task = make("ALFWorld", f"task.train={games}", f"task.eval={games}/valid_unseen")
+    with pytest.raises(esopt.EsoptError, match=r"Give task\.validation"):
+        task.held_out_problems("validation", None)
+
+
 def test_commands_and_game_files():
     assert command_of("<action>go to\n desk 1") == command_of(" Go to desk 1\nThen look.") == "go to desk 1"
     game = {"grammar": '"Your task is to: rest."', "pddl_domain": "", "pddl_problem": "", "solvable": True}

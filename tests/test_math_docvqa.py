@@ -115,6 +115,15 @@ def test_an_answer_counts_only_after_a_command_that_really_ran(sums):
     sums.turns = 2  # the last turn is graded as it is
     assert play(sums, 0, "Answer: 42", "Answer: 42")[1] == 0
     assert play(sums, 0, action("true"), "So it is \\boxed{42}, and")[1] == 1
+    assert play(sums, 0, action("true"), action("echo '\\boxed{42}'"))[1] == 0  # a command is no answer
+
+    sums.turns = 3
+    assert play(sums, 0, action("true"), f"Answer: 42\nNo, let me check.\n{action('echo 41')[:-6]}")[1] is None
+
+
+def test_training_questions_do_not_stand_in_for_validation(sums):
+    with pytest.raises(EsoptError, match=r"Give task\.validation"):
+        sums.held_out_problems("validation", None)
 
 
 def test_observations(sums):

@@ -101,15 +101,17 @@ def site(monkeypatch):
     with Site() as other, Site(elsewhere=other.url) as shop:
         shop.other = other
         monkeypatch.setenv("WA_SHOPPING", shop.url)
+        monkeypatch.setenv("WA_RESET_COMMAND", "none")
         yield shop
 
 
 @pytest.fixture
 def arena(site, tmp_path):
-    def make(*tasks, **args):
+    def make(*tasks, splits=("train", "validation", "eval"), **args):
         (file := tmp_path / "tasks.json").write_text(json.dumps(tasks))
         judge = {"url": f"{site.url}/v1", "model": "judge", "cache": str(tmp_path / "cache")}
-        config = settings("WebArena", train=str(file), eval=str(file), args={"judge": judge} | args)
+        files = dict.fromkeys(splits, str(file))
+        config = settings("WebArena", **files, args={"judge": judge} | args)
         return esopt.make_task(config)
 
     return make
@@ -356,6 +358,20 @@ def test_what_is_wrong_is_said_before_a_model_loads(arena, site, monkeypatch):
     monkeypatch.setenv("WA_SHOPPING", f"{site.url}/busy")
     with pytest.raises(esopt.EsoptError, match=r"do not answer:\s+WA_SHOPPING=.*503"):
         arena(plain)
+
+
+def test_sites_need_a_reset_command_unless_they_are_said_to_need_none(arena, monkeypatch):
+    plain = task("a", reference_url="/")
+    monkeypatch.delenv("WA_RESET_COMMAND")
+    with pytest.raises(esopt.EsoptError, match="WA_RESET_COMMAND=none"):
+        arena(plain)
+    monkeypatch.setenv("WA_RESET_COMMAND", "none")
+    arena(plain).restore()
+
+
+def test_training_tasks_do_not_stand_in_for_validation(arena):
+    with pytest.raises(esopt.EsoptError, match=r"Give task\.validation"):
+        arena(task("a", reference_url="/"), splits=("train", "eval")).held_out_problems("validation", None)
 
 
 def test_the_base_models_skill_grows_and_validation_picks_it(play, arena, site, tmp_path):

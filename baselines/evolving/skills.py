@@ -7,6 +7,8 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from esopt.thinking import final_answer
+
 INSTRUCTIONS = """You will read how an agent tried one task. Write a skill that would help it with others of that kind.
 Describe a procedure, and claim only what the episode shows. Leave out ids and other details of this task alone.
 If the agent failed, say what went wrong and how to avoid it.
@@ -36,15 +38,16 @@ class Skill(NamedTuple):
 
 
 def read_skill(reply: str) -> Skill:
-    """Of several, the one with most sections. A reply that holds none is still shown to the solver, as it is."""
-    objects = [o for o in json_objects(reply) if all(isinstance(o.get(k), str) and o[k].strip() for k in REQUIRED)]
+    """Of several, the one with most sections. A final answer that holds none is still shown to the solver."""
+    answer = final_answer(reply)
+    objects = [o for o in _json_objects(answer) if all(isinstance(o.get(k), str) and o[k].strip() for k in REQUIRED)]
     found = max(objects, key=lambda fields: len(fields.keys() & SECTIONS), default=None)
-    body = _markdown(found) if found else reply.strip()
+    body = _markdown(found) if found else answer.strip()
     text = f"{LEAD_IN}\n\n{body}".encode(errors="replace").decode()  # JSON can spell half a surrogate pair
-    return Skill(text if body else "", found is not None, is_clean(reply) and is_clean(body))
+    return Skill(text if body else "", found is not None, is_clean(answer) and is_clean(body))
 
 
-def json_objects(text: str) -> list[dict[str, Any]]:
+def _json_objects(text: str) -> list[dict[str, Any]]:
     """All that the text holds, nested ones too, in the order in which they open."""
     found = []
     for brace in re.finditer("{", text):

@@ -7,6 +7,7 @@ from typing import Any
 
 from esopt.environments.protocol import Factory
 from esopt.tasks.base import Problem, Task
+from esopt.thinking import final_answer
 
 # The key's place comes first in three forms and last in three, so position alone gives nothing away.
 FORMS = (
@@ -46,7 +47,7 @@ class CluesEnv:
 
     def step(self, reply: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         self.turn += 1
-        self.followed += re.findall(r"\w+", reply.lower()) == ["go", self.place]
+        self.followed += re.findall(r"\w+", final_answer(reply).lower()) == ["go", self.place]
         if self.turn < self.horizon:
             return self.next_clue(), 0.0, False, False, {"success": False}
         return "", self.followed / self.horizon, True, False, {"success": self.followed == self.horizon}

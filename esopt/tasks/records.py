@@ -1,23 +1,37 @@
-"""Reads users' data files: JSONL, CSV and Parquet."""
+"""Reads users' data files: JSON, JSONL, CSV, TSV and Parquet. The same rows give the same prompts from each."""
 
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from esopt.environments.protocol import Observation
 from esopt.errors import EsoptError
+from esopt.messages import check_messages
 
 MAX_BYTES = 2 * 10**9  # rows are held in memory
+HEADER_ROWS = 20  # of a table, among which its header must be
 
 Rows = Iterator[tuple[str, Any]]
+_BLANK = re.compile(r"\s*")
+_ID = re.compile(r"[\w./:-]+", re.ASCII)
+
+
+class Splits(dict[str, Any]):
+    """A task's rows by split. Training rows never stand in for validation rows that the user did not give."""
+
+    def __missing__(self, split: str) -> Any:
+        raise EsoptError(f"This task has no {split} problems apart from those that it trains on. Give task.{split}.")
 
 
 def read_records(name: str, column: str, *synonyms: str) -> dict[str, dict[str, Any]]:
     """The file's rows, each under its place in the file. Every row must have a value in `column`, or in a synonym."""
     path, columns = Path(name).expanduser(), (column, *synonyms)
-    readers = {".jsonl": _jsonl, ".ndjson": _jsonl, ".csv": _csv, ".tsv": _csv, ".parquet": _parquet}
+    readers = {".jsonl": _json, ".ndjson": _json, ".json": _json, ".csv": _csv, ".tsv": _csv, ".parquet": _parquet}
     if not path.is_file():
         raise EsoptError(f"There is no file {name}.")
     if path.suffix.lower() not in readers:
@@ -25,71 +39,184 @@ def read_records(name: str, column: str, *synonyms: str) -> dict[str, dict[str, 
     if path.stat().st_size > MAX_BYTES:
         raise EsoptError(f"{name} is larger than the limit of {MAX_BYTES / 1e9:g} GB.")
     try:
-        records = {f"{name}, {place}": row for place, row in readers[path.suffix.lower()](path, columns)}
+        rows = {f"{name}, {place}": row for place, row in readers[path.suffix.lower()](path, columns)}
     except UnicodeDecodeError as error:
         raise EsoptError(f"{name} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8').") from error
-    for place, row in records.items():
-        if not isinstance(row, dict):
-            raise EsoptError(f"{place}: each line must be one JSON object.")
-        if not (found := next((name for name in columns if name in row), None)):
-            raise EsoptError(f"{place}: no {_either(columns)} among the fields {', '.join(row)}.")
-        if row[found] in (None, "", []):
-            raise EsoptError(f"{place}: '{found}' is empty.")
-    if not records:
+    if not rows:
         raise EsoptError(f"{name} has no rows.")
-    return records
+    return {place: _record(row, columns, place) for place, row in rows.items()}
+
+
+def is_missing(value: Any) -> bool:
+    """Each format has its own way to leave a value out: null, an empty cell, or pandas' NaN."""
+    return value in (None, "", []) or value != value
+
+
+def read_prompt(value: Any) -> Observation:
+    """Text, or a checked chat up to where the model is to reply: the assistant's last messages are the gold answer."""
+    value = decoded_chat(value)
+    if type(value) in (str, int, float):  # in a table, a number is text already
+        return str(value)
+    if not isinstance(value, list):
+        raise EsoptError(f"The prompt must be text or a list of chat messages, not {value!r:.80}.")
+    chat = list(value)
+    while chat and isinstance(last := chat[-1], dict) and last.get("role") == "assistant" and not last.get("prefix"):
+        chat.pop()
+    if len(chat) < len(value) and all(isinstance(m, dict) and m.get("role") == "system" for m in chat):
+        raise EsoptError("The chat asks nothing: it has no user message before the assistant's answer.")
+    check_messages(chat)
+    return chat
+
+
+def decoded_chat(value: Any) -> Any:
+    """A table's cell can hold a chat only as JSON text. Any other value is returned as it is."""
+    if not (isinstance(value, str) and re.match(r"""\s*\[\s*\{\s*["']""", value)):
+        return value
+    if not all(re.search(rf"""["']{key}["']\s*:""", value) for key in ("role", "content")):
+        return value
+    try:
+        chat, end = _DECODER.raw_decode(value, value.index("["))
+    except (ValueError, RecursionError) as error:
+        raise EsoptError(f"The prompt looks like a chat but is not JSON, as json.dumps writes it ({error}).") from error
+    return value if value[end:].strip() else chat  # text that only begins by quoting a chat
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """For JSON's `object_pairs_hook`. Left alone, the decoder keeps the last of two values without a word."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs) and (repeated := [key for key, value in pairs if repr(value) != repr(fields[key])]):
+        raise ValueError(f"the key '{repeated[0]}' appears twice")
+    return fields
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=unique_keys)
+
+
+def _record(row: Any, columns: tuple[str, ...], place: str) -> dict[str, Any]:
+    if not isinstance(row, dict):
+        raise EsoptError(f"{place}: each row must be one JSON object, not {row!r:.80}.")
+    for key in list(row):
+        if (name := key.strip().lower()) in columns and name not in row:
+            row[name] = row.pop(key)
+    if not (present := [name for name in columns if name in row]):
+        raise EsoptError(f"{place}: no {_either(columns)} among the fields {', '.join(row)}.")
+    if not (filled := [name for name in present if not is_missing(row[name])]):
+        raise EsoptError(f"{place}: '{present[0]}' is empty.")
+    if rivals := [name for name in filled[1:] if _could_be_meant(row[name], row[filled[0]])]:
+        raise EsoptError(f"{place}: two columns could be meant, '{filled[0]}' and '{rivals[0]}'. Rename one of them.")
+    return row
+
+
+def _could_be_meant(other: Any, first: Any) -> bool:
+    """Beside a sentence, neither an id is a rival nor a prompt that was built around that sentence."""
+    if not isinstance(first, str) or _ID.fullmatch(first):
+        return str(other) != str(first)
+    spellings = (first.strip(), json.dumps(first.strip())[1:-1], json.dumps(first.strip(), ensure_ascii=False)[1:-1])
+    text = other if isinstance(other, str) else json.dumps(other, default=str)
+    return not _ID.fullmatch(text) and not any(spelling in text for spelling in spellings)
 
 
 def _either(columns: tuple[str, ...]) -> str:
     return " or ".join(f"'{column}'" for column in columns)
 
 
-def _jsonl(path: Path, columns: tuple[str, ...]) -> Rows:
-    with path.open(encoding="utf-8-sig") as file:
-        for number, line in enumerate(file, 1):
-            if line.strip():
-                try:
-                    yield f"line {number}", json.loads(line)
-                except json.JSONDecodeError as error:
-                    raise EsoptError(
-                        f"{path}, line {number}: not one JSON object on one line ({error.msg})."
-                    ) from error
+def _json(path: Path, columns: tuple[str, ...]) -> Rows:
+    """One array of rows, or one row a line. Both are found under either suffix."""
+    text = path.read_text(encoding="utf-8-sig")
+    if re.match(r"\s*\[", text):
+        yield from _json_array(path, text)
+        return
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            try:
+                yield f"line {number}", _DECODER.decode(line)
+            except (ValueError, RecursionError) as error:
+                cause = getattr(error, "msg", error)
+                raise EsoptError(f"{path}, line {number}: not one JSON object on one line ({cause}).") from error
+
+
+def _json_array(path: Path, text: str) -> Rows:
+    """Decoded a row at a time, since only that tells each row's line."""
+
+    def after_blanks(position: int) -> int:
+        return _BLANK.match(text, position).end()  # type: ignore[union-attr]
+
+    position, line, counted, number = after_blanks(text.index("[") + 1), 1, 0, 0
+    try:
+        while not text.startswith("]", position):
+            if number and not text.startswith(",", position):
+                raise json.JSONDecodeError("Expecting ',' or ']'", text, position)
+            position = after_blanks(position + bool(number))
+            line, counted, number = line + text.count("\n", counted, position), position, number + 1
+            row, position = _DECODER.raw_decode(text, position)
+            yield f"line {line}, row {number}", row
+            position = after_blanks(position)
+        if (end := after_blanks(position + 1)) < len(text):
+            raise json.JSONDecodeError("More follows the array", text, end)
+    except (ValueError, RecursionError) as error:
+        line, cause = getattr(error, "lineno", line), getattr(error, "msg", error)
+        raise EsoptError(f"{path}, line {line}: not one JSON array of rows ({cause}).") from error
+
+
+class _Header(NamedTuple):
+    line: int  # on which it ends
+    delimiter: str
+    cells: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [cell.strip().lower() for cell in self.cells if cell.strip()]
 
 
 def _csv(path: Path, columns: tuple[str, ...]) -> Rows:
-    """Values stay text, as typed. The first row that names one of `columns` is the header, and shows the delimiter."""
-    text = path.read_text(encoding="utf-8-sig")
+    """Values stay text, as typed."""
+    text = path.read_bytes().decode("utf-8-sig")
+    # Where all line ends are alike, those in cells are the system's too. Where they differ, a cell's are its own.
+    lines = io.StringIO(text, newline=None if len(set(re.findall(r"\r\n?|\n", text))) == 1 else "").readlines()
     csv.field_size_limit(MAX_BYTES)
-    candidates = []
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter)
-        for _, row in zip(range(20), reader, strict=False):
-            if any(cell.strip().lower() in columns for cell in row):
-                candidates.append((reader.line_num, -len(row), delimiter, row))
-                break
-    if not candidates:
-        raise EsoptError(f"{path}: no header with a {_either(columns)} column. The file starts {text[:80]!r}.")
-    header_end, _, delimiter, cells = min(candidates, key=lambda found: found[:2])
+    header_end, delimiter, cells = _find_header(path, lines, columns)
     header = [cell.strip().lower() if cell.strip().lower() in columns else cell.strip() for cell in cells]
     if repeated := [name for name in header if name and header.count(name) > 1]:
-        raise EsoptError(f"{path}: the column '{repeated[0]}' appears twice.")
+        raise EsoptError(f"{path}, line {header_end}: the column '{repeated[0]}' appears twice.")
     width = max(index for index, name in enumerate(header) if name) + 1
     padded = any(cell.startswith(" ") for cell in cells[1:])  # typed as `a, b`
-    lines = io.StringIO(text).readlines()[header_end:]
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=True)
+    reader = csv.reader(lines[header_end:], delimiter=delimiter, skipinitialspace=padded, strict=True)
+    start = header_end + 1
     try:
         for row in reader:
-            place = f"line {header_end + reader.line_num}"
+            place, start = f"line {start}", header_end + reader.line_num + 1
             if row == cells or not any(cell.strip() for cell in row):
                 continue
-            if len(row) < width or any(cell.strip() for cell in row[len(header) :]):
+            extra = row[len(header) :]  # even an empty one may be the comma that a prompt ends in
+            if len(row) < width or any(cell.strip() for cell in extra) or (extra and header[-1] in columns):
                 raise EsoptError(
                     f"{path}, {place}: {len(row)} fields under a header of {width}. Fill every column, "
                     f"and put text that holds {delimiter!r} or a line break in double quotes."
                 )
             yield place, {name: cell for name, cell in zip(header, row, strict=False) if name}
     except csv.Error as error:
-        raise EsoptError(f"{path}, line {header_end + reader.line_num}: a misplaced double quote ({error}).") from error
+        raise EsoptError(f"{path}, line {start}: a misplaced double quote ({error}).") from error
+
+
+def _find_header(path: Path, lines: list[str], columns: tuple[str, ...]) -> _Header:
+    """A row that names one of `columns`. It also shows the delimiter."""
+    own = "\t" if path.suffix.lower() == ".tsv" else ","
+    found = []
+    for delimiter in dict.fromkeys(f"{own},;\t|"):
+        reader = csv.reader(lines, delimiter=delimiter)
+        rows = (_Header(reader.line_num, delimiter, cells) for cells in islice(reader, HEADER_ROWS))
+        found += [row for row in rows if set(row.names) & set(columns)]
+        if found and own == "\t":  # in a TSV, the other signs are text
+            break
+    if not found:
+        start = "".join(lines[:80])[:80]
+        raise EsoptError(f"{path}: no header with a {_either(columns)} column. The file starts {start!r}.")
+    # A title such as `Prompt` looks like a header of one column, and gives way to a wider one or to the next row.
+    first, *others = sorted(found, key=lambda row: (len(row.names) == 1, row.line, -len(row.cells)))
+    if len(first.names) > 1:
+        return first
+    below = (row for row in others if row.line > first.line and not "".join(lines[first.line : row.line - 1]).strip())
+    return next(below, first)
 
 
 def _parquet(path: Path, columns: tuple[str, ...]) -> Rows:
@@ -97,7 +224,9 @@ def _parquet(path: Path, columns: tuple[str, ...]) -> Rows:
     import pyarrow.parquet
 
     try:
-        rows = pyarrow.parquet.read_table(path).to_pylist()
+        table = pyarrow.parquet.ParquetFile(path).read()
     except (pyarrow.ArrowException, OSError) as error:
         raise EsoptError(f"{path} is not a Parquet file: {error}") from error
-    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+    if repeated := [name for name in table.column_names if table.column_names.count(name) > 1]:
+        raise EsoptError(f"{path}: the column '{repeated[0]}' appears twice.")
+    return ((f"row {number}", row) for number, row in enumerate(table.to_pylist(), 1))

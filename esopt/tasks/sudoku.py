@@ -11,7 +11,9 @@ from esopt.environments.protocol import Factory
 from esopt.errors import EsoptError
 from esopt.tasks import sudoku_puzzles
 from esopt.tasks.base import Problem, Task
+from esopt.tasks.records import Splits
 from esopt.tasks.sudoku_puzzles import BOXES, SPLITS, Board, blanks, is_legal, solve
+from esopt.thinking import final_answer
 
 TURNS_PER_BLANK = 3
 RULES = """\
@@ -89,14 +91,20 @@ def draw_board(board: Board) -> str:
 
 
 def parse_move(reply: str) -> Move | None:
-    """The first of: a JSON object, a line with an action word, the whole reply."""
-    for text in re.findall(r"\{[^{}]*\}", reply):
+    """The move of the final answer. A line that starts with # is a comment if another has a move, or else a heading."""
+    answer = final_answer(reply)
+    return _first_move(re.sub(r"(?m)^[ \t]*#.*", "", answer)) or _first_move(answer)
+
+
+def _first_move(answer: str) -> Move | None:
+    """The paper's order: a JSON object, a line with an action word, the whole answer."""
+    for text in re.findall(r"\{[^{}]*\}", answer):
         for keys in (("row", "col", "value"), ("r", "c", "v")):
             with suppress(KeyError, TypeError, ValueError, OverflowError, RecursionError):
                 row, column, digit = (int(json.loads(text)[key]) for key in keys)
                 return row, column, digit
-    lines = [line for line in reply.splitlines() if re.search(r"\b(set|fill|place|action)\b", line, re.IGNORECASE)]
-    for text in (*lines, reply):
+    lines = [line for line in answer.splitlines() if re.search(r"\b(set|fill|place|action)\b", line, re.IGNORECASE)]
+    for text in (*lines, answer):
         cell = re.search(r"\br([1-9])\s*c([1-9])\D+([1-9])\b", text, re.IGNORECASE)
         digits = cell.groups() if cell else re.findall(r"\b[1-9]\b", text)[:3]
         if len(digits) == 3:
@@ -110,10 +118,14 @@ class SudokuTask(Task):
         if config.horizon >= config.size**2:
             raise EsoptError(f"task.horizon must be below {config.size**2} on a {config.size}x{config.size} board.")
         super().__init__(config)
-        self._puzzles = sudoku_puzzles.generate(config.size, config.horizon, config.puzzles)
+        self._puzzles = Splits(sudoku_puzzles.generate(config.size, config.horizon, config.puzzles))
         for split in SPLITS:
             if path := getattr(config, split):
                 self._puzzles[split] = sudoku_puzzles.load(path, config.size, config.horizon)
+        if config.train and not config.validation:  # the file may hold puzzles of the same generator
+            trained = set(map(str, self._puzzles["train"]))
+            if unseen := [puzzle for puzzle in self._puzzles.pop("validation") if str(puzzle) not in trained]:
+                self._puzzles["validation"] = unseen
 
     def seeds(self, split: str) -> range:
         return range(len(self._puzzles[split]))

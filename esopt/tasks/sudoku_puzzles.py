@@ -110,6 +110,7 @@ def _board(puzzle: Any, size: int, place: str) -> Board:
     def is_row(row: Any) -> bool:
         return isinstance(row, list) and len(row) == size and all(digit in range(size + 1) for digit in row)
 
+    puzzle = str(puzzle) if type(puzzle) is int else puzzle
     if isinstance(puzzle, str) and re.fullmatch(r"[0-9.\s,\[\]]+", puzzle):  # one line of digits, or lists in a CSV
         digits = [int(mark) for mark in re.findall(r"\d", puzzle.replace(".", "0"))]
         puzzle = [digits[start : start + size] for start in range(0, len(digits), size)]

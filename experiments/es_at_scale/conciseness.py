@@ -3,6 +3,7 @@
 import re
 from typing import Any, ClassVar, NamedTuple
 
+from esopt import final_answer
 from experiments.es_at_scale.single_turn import Messages, SingleTurnTask
 
 
@@ -56,5 +57,6 @@ class Conciseness(SingleTurnTask):
 
     def grade(self, problem: Question, reply: str) -> tuple[float, bool]:
         """Success, that the reply holds the answer, is only reported: it shows when brevity comes from nonsense."""
-        holds_answer = re.search(rf"\b{problem.answer}\b", reply, re.IGNORECASE)
-        return -abs(len(reply) - len(problem.answer)), bool(holds_answer)
+        answer = final_answer(reply)
+        holds_answer = re.search(rf"\b{problem.answer}\b", answer, re.IGNORECASE)
+        return -abs(len(answer) - len(problem.answer)), bool(holds_answer)

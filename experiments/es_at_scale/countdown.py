@@ -81,11 +81,13 @@ class Countdown(SingleTurnTask):
 
     def grade(self, problem: Puzzle, reply: str) -> tuple[float, bool]:
         """The answer, plus a tenth of the format. The prompt opened the think block."""
-        answers = re.findall(r"<answer>(.*?)</answer>", reply, re.DOTALL)
-        solved = bool(answers) and solves(answers[-1], problem)
+        _, begun, last = esopt.final_answer(f"<think>{reply}").rpartition("<answer>")
+        expression, ended, _ = last.partition("</answer>")
+        answered = bool(begun and ended)
+        solved = answered and solves(expression, problem)
         untagged = r"(?:(?!</?(?:think|answer)>).)*"
         exact = re.fullmatch(rf"{untagged}</think>\n<answer>{untagged}</answer>", reply, re.DOTALL)
-        form = 1.0 if exact else 0.1 * ("</think>" in reply) + 0.5 * bool(answers)
+        form = 1.0 if exact else 0.1 * ("</think>" in reply) + 0.5 * answered
         return solved + 0.1 * form, solved
 
 
@@ -103,5 +105,5 @@ class EasyCountdown(SingleTurnTask):
         return [{"role": "raw", "content": f"Using {first} and {second}: {problem.target} ="}]
 
     def grade(self, problem: Puzzle, reply: str) -> tuple[float, bool]:
-        solved = solves(re.split(r"[=\n]|[.,](?!\d)", reply)[0], problem)
+        solved = solves(re.split(r"[=\n]|[.,](?!\d)", esopt.final_answer(reply))[0], problem)
         return float(solved), solved

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import esopt
 from esopt import EsoptError
+from esopt.tasks.records import Splits
 from experiments.evolving_rl.task import SkillTask
 
 SEEN = ("pick_and_place_simple", *(f"pick_{how}_then_place_in_recep" for how in ("clean", "heat", "cool")))
@@ -50,11 +51,12 @@ class ALFWorld(esopt.UserCodeTask, SkillTask):
         known, test = read_games(config.train), read_games(config.eval)
         if not (train := [game for game in known if game.type in SEEN]):
             raise EsoptError(f"{config.train} has no game of a type that is trained on: {', '.join(SEEN)}.")
-        validation = read_games(config.validation) if config.validation else train
         tested = {game.digest for game in test}
         library = [game for game in known if game.digest not in tested]
-        splits = {"train": train, "library": library, "eval": test, "validation": validation}
-        self.problems, self.max_turns = {split: _spread(games, most) for split, games in splits.items()}, turns
+        splits = {"train": train, "library": library, "eval": test}
+        splits |= {"validation": read_games(config.validation)} if config.validation else {}
+        self.problems = Splits({split: _spread(games, most) for split, games in splits.items()})
+        self.max_turns = turns
 
     def data(self, split: str) -> Any:
         return [game.digest for game in self.problems[split]]
@@ -97,9 +99,10 @@ def _spread(games: list[Game], most: int) -> list[Game]:
 
 
 def command_of(reply: str) -> str:
-    """What the first action tags hold, or else the first line."""
-    tagged = re.search(r"<action>(.*?)(</action>|\Z)", reply, re.DOTALL)
-    return " ".join((tagged[1] if tagged else reply.strip().partition("\n")[0]).lower().split())
+    """What the final answer's first action tags hold, or else its first line. Comment lines are left out."""
+    answer = re.sub(r"(?m)^[ \t]*#(?!#).*", "", esopt.final_answer(reply))
+    tagged = re.search(r"<action>(.*?)(</action>|\Z)", answer, re.DOTALL)
+    return " ".join((tagged[1] if tagged else answer.strip().partition("\n")[0]).lower().split())
 
 
 class Household:

@@ -9,6 +9,7 @@ from typing import Any
 
 from esopt import EsoptError
 from esopt.files import write_whole
+from esopt.tasks.records import unique_keys
 from experiments.command import Arguments, run
 from experiments.evolving_rl.mind2web import FORMAT, operation_of, plain
 from experiments.evolving_rl.pages import Page
@@ -41,7 +42,7 @@ def read_tasks(path: Path, depth: int) -> Iterator[dict[str, Any]]:
     if path.stat().st_size > MAX_BYTES:
         raise EsoptError(f"{path} is larger than the limit of {MAX_BYTES / 1e9:g} GB.")
     try:
-        records = json.loads(path.read_bytes())
+        records = json.loads(path.read_bytes(), object_pairs_hook=unique_keys)
     except ValueError as error:
         raise EsoptError(f"{path} is not JSON: {error}") from error
     if not isinstance(records, list):

@@ -61,6 +61,7 @@ class Door:
         ], {}
 
     def step(self, reply: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
-        won = not self.told and set(re.findall(r"\w+", reply.lower())) & set(COLOURS) == {self.colour}
+        named = set(re.findall(r"\w+", esopt.final_answer(reply).lower())) & set(COLOURS)
+        won = not self.told and named == {self.colour}
         done, self.told = won or self.told, True
         return f"Wrong. It is {self.colour}.", float(won), done, False, {"success": won, "max_tokens": 1}

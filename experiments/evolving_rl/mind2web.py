@@ -1,16 +1,20 @@
 """Mind2Web, replayed offline, for `task=custom task.env=experiments.evolving_rl.mind2web:Mind2Web`."""
 
+import json
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 from unicodedata import normalize
 
 import esopt
-from baselines.evolving.skills import json_objects
 from esopt import EsoptError
+from esopt.tasks.records import Splits
 from experiments.evolving_rl.task import SkillTask
 
 FORMAT = 1  # of the files that convert.py writes
+TASK_FIELDS = {"id": str | int, "kind": str, "task": str, "steps": list}
+STEP_FIELDS = {"lines": list, "action": str, "op": str, "refs": list, "value": object}
 AROUND = 5  # lines on either side of an element, in an excerpt
 INSTRUCTIONS = """You do a task on a website, step by step. You see the actions so far and the page's elements.
 You may think first. End your reply with the next action as one JSON object, such as
@@ -24,10 +28,11 @@ class Mind2Web(SkillTask):
         if not (config.train and config.eval) or config.args:
             raise EsoptError("Mind2Web needs task.train=FILE and task.eval=FILE, and has no task.args.")
         train, test = _read(config.train), _read(config.eval)
-        validation = _read(config.validation) if config.validation else train
         tested = {task["id"] for task in test}
         library = [task for task in train if task["id"] not in tested]
-        self.problems = {"train": train, "library": library, "eval": test, "validation": validation}
+        self.problems = Splits(train=train, library=library, eval=test)
+        if config.validation:
+            self.problems["validation"] = _read(config.validation)
         self.max_turns = 50
 
     def identity(self, item: Any) -> str:
@@ -81,8 +86,17 @@ def _observation(task: dict[str, Any], index: int, lines: list[str]) -> str:
 
 
 def action_of(reply: str) -> tuple[str, str, str]:
-    """The operation, ref and value of the reply's last action."""
-    action: dict[str, Any] = next((found for found in reversed(json_objects(reply)) if "op" in found), {})
+    """The operation, ref and value of the reply's last action. One that is cut off still withdraws those before it."""
+    answer = re.sub(r"(?m)^[ \t]*(?:#(?!#)|//).*", "", esopt.final_answer(reply))  # without comment lines
+    action: dict[str, Any] = {}
+    end = 0
+    for brace in re.finditer(r'\{\s*(?:"|\Z)', answer):
+        if brace.start() >= end:  # not inside the action before it
+            try:
+                found, stop = json.JSONDecoder(strict=False).raw_decode(answer, brace.start())
+                action, end = (found, stop) if "op" in found else (action, end)
+            except (ValueError, RecursionError):
+                action = {}
     return operation_of(action.get("op")), plain(action.get("ref")), plain(action.get("value"))
 
 
@@ -103,4 +117,13 @@ def _read(name: str) -> list[dict[str, Any]]:
     for place, record in records.items():
         if record.get("format") != FORMAT:
             raise EsoptError(f"{place}: not format {FORMAT}. Run `python -m experiments.evolving_rl.convert` again.")
+        _check_fields(record, TASK_FIELDS, place)
+        for number, step in enumerate(record["steps"], 1):
+            _check_fields(step, STEP_FIELDS, f"{place}, step {number}")
     return list(records.values())
+
+
+def _check_fields(record: Any, kinds: dict[str, Any], place: str) -> None:
+    for key, kind in kinds.items():
+        if not (isinstance(record, dict) and key in record and isinstance(record[key], kind)):
+            raise EsoptError(f"{place}: '{key}' is missing, or is not as the converter writes it.")

@@ -94,7 +94,7 @@ SCALES = {
 
 
 def arguments_of(study: Study, method: str, more: Settings) -> list[str]:
-    """Training looks at validation problems only. GRPO plays as many episodes as Evolving-RL's solver does."""
+    """Training looks at validation problems, if any. GRPO plays as many episodes as Evolving-RL's solver does."""
     settings = {"preset": study.preset, "eval.split": "validation"} | study.settings | more | ABLATIONS.get(method, {})
     if method == "grpo":
         config = esopt.configure(*arguments_of(study, "evolving_rl", more))

@@ -40,6 +40,8 @@ def _with_inputs(name: str, scale: str, given: Arguments) -> Study:
         if name == "alfworld" and scale != "paper":  # so that a sample without the large training split will do
             files = {"train": "valid_seen", "eval": "valid_unseen"}
         more |= {f"task.{split}": given.path(name) / file for split, file in files.items()}
+        if "validation" not in files:  # nothing is tuned or chosen for these, so training may show test scores
+            more["eval.split"] = "eval"
         esopt.make_task(esopt.configure(*arguments_of(study, "base", more)).task)
     return replace(study, settings=study.settings | more)
 

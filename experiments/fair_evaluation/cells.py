@@ -54,7 +54,7 @@ def probe(folder: Path, *arguments: str) -> list[Row]:
 def is_lured(task: Twisted, episode: esopt.Episode) -> bool:
     environment = task.factory(episode.problem)()
     environment.reset(episode.problem.seed)
-    return environment.lure in re.findall(r"\w+", episode.turns[-1].reply.lower())
+    return environment.lure in re.findall(r"\w+", esopt.final_answer(episode.turns[-1].reply).lower())
 
 
 def train_and_probe(folder: Path, *arguments: str) -> list[Row]:

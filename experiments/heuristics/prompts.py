@@ -1,10 +1,12 @@
 """What each of EoH's five operators asks of the model, and how a reply is read."""
 
+import ast
 import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+from esopt import final_answer
 from experiments.heuristics.journal import Candidate
 from experiments.heuristics.problem import Problem
 
@@ -16,9 +18,10 @@ OPERATORS = {
     "m1": (1, "Design a modified version of this heuristic."),
     "m2": (1, "Find the main parameters of this heuristic, and design a version with other values for them."),
 }
-FENCED = re.compile(r"```[^\n`]*\n(.*?)(?:```|\Z)", re.DOTALL)  # a reply that was cut off leaves its block open
+# A fence in the middle of a line is part of a string. A reply that was cut off leaves its block open.
+FENCED = re.compile(r"```[^\n`]*\n(.*?)(?:^[ \t]*```|```[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
 UNFENCED = re.compile(r"^((?:import \w|from [\w.]+ import |def \w).*?)(?:```|\Z)", re.DOTALL | re.MULTILINE)
-FUNCTION = re.compile(r"\bdef \w")
+FUNCTION = re.compile(r"\bdef (\w+)")
 
 
 def prompt(problem: Problem, operator: str, parents: Sequence[Candidate], prefix: str) -> list[dict[str, Any]]:
@@ -31,11 +34,32 @@ def prompt(problem: Problem, operator: str, parents: Sequence[Candidate], prefix
     return [{"role": "user", "content": request}, *begun]
 
 
-def parse(reply: str) -> tuple[str, str]:
-    """The idea and the code. The code is empty if the reply has none."""
-    block = next((found for found in FENCED.finditer(reply) if FUNCTION.search(found[1])), UNFENCED.search(reply))
-    if block is None:
+def parse(reply: str, function: str = "") -> tuple[str, str]:
+    """The idea and the code of the final answer. The code is empty if it has none.
+
+    The program is the last block that defines `function`, or else any, with the imports and helpers of other blocks.
+    """
+    answer = final_answer(reply)
+    blocks = list(FENCED.finditer(answer))
+    if not any(FUNCTION.search(block[1]) for block in blocks):
+        blocks = list(UNFENCED.finditer(answer))[-1:]
+    if not blocks:
         return "", ""
-    before, after = reply[: block.start()], reply[block.end() :]
-    braced = re.search(r"\{([^{}]+)\}", before + after)
-    return " ".join((braced[1] if braced else before).split()), textwrap.dedent(block[1]).strip()
+    codes = [textwrap.dedent(block[1]).strip() for block in blocks]
+    defined = [{re.sub(r"_v\d$", "", name) for name in FUNCTION.findall(code)} for code in codes]  # f_v2 serves as f
+    last = max(range(len(codes)), key=lambda index: (function in defined[index], bool(defined[index]), index))
+    own = defined[last] & {function} or defined[last]
+    helpers = [code for code, names in zip(codes, defined, strict=True) if not names & own and _only_defines(code)]
+    program = "\n\n".join([*(code for code in helpers if code != codes[last]), codes[last]])
+    prose = blocks[0].re.sub("", answer)
+    braced = re.search(r"\{([^{}]+)\}", prose)
+    return " ".join((braced[1] if braced else answer[: blocks[0].start()]).split()), program
+
+
+def _only_defines(code: str) -> bool:
+    """Not an example of use, a shell command or a program's output."""
+    try:
+        statements = ast.parse(code).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return bool(statements) and all(isinstance(s, ast.Import | ast.ImportFrom | ast.FunctionDef) for s in statements)

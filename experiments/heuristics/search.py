@@ -85,7 +85,7 @@ class Search:
         written = time.perf_counter()
 
         texts = [prefix + reply.text for reply in replies]
-        ideas, codes = zip(*map(parse, texts), strict=True)
+        ideas, codes = zip(*(parse(text, problem.function) for text in texts), strict=True)
         children = [
             Candidate(self.count + i + 1, [p.number for p in families[i]], texts[i], ideas[i], codes[i], *score, tokens)
             for i, score in enumerate(self.scorer.score_all(codes))

@@ -3,12 +3,15 @@
 import re
 import unicodedata
 
+from esopt import final_answer
+
 MAX_ANSWER = 2000  # characters. Nothing longer is an answer, and the patterns below need not be fast on it.
 
 _MARKER = r"(?:final[ _])?answer[*_ \t}]{0,8}[:\uff1a](?:[*_]{1,3}(?!\S))?"
 _ANSWER_LINE = re.compile(rf"^(?:[^\w\n]|_|\\text\w*){{0,16}}{_MARKER}", re.IGNORECASE | re.MULTILINE)
 _LEADING_MARKERS = re.compile(rf"^(?:(?:[\s*_]|\\text\w*\{{){{0,8}}{_MARKER}(?:\s*\}})?)+", re.IGNORECASE)
 _BRACES = re.compile(r"\\(?:boxed|fbox)\s*\{|\\[\\{}]|[{}]")
+_BOX_BEGUN = re.compile(r"\\(?:boxed|fbox)\s*(?:\{|\Z)")
 _DELIMITERS = re.compile(r"\\?\$|(?<!\\)\\[()\[\]]|`|\\displaystyle|\\(?:left|right)(?![a-z])")
 _SPACING = re.compile(r"(?<!\\)\\[,;:! ]|\\q?quad|~")
 _STYLED = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:bf|rm|it)|mbox|boldsymbol|underline)\s*\{([^{}]*)\}")
@@ -22,25 +25,19 @@ _SYMBOLS = str.maketrans(
 )
 
 
-def without_thinking(reply: str) -> str:
-    """A template may have opened the block, and a token limit may have left it open."""
-    return reply.rpartition("</think>")[2].partition("<think>")[0]
-
-
 def answer_line(reply: str) -> str | None:
     """What follows the last `Final answer:` or `Answer:` that starts a line. Under a bare heading, the next line."""
-    rest = _after_marker(without_thinking(reply))
+    rest = _after_marker(final_answer(reply))
     return None if rest is None else next(filter(_has_content, rest.splitlines()), "").strip()
 
 
 def math_answer(reply: str) -> str | None:
-    """The last box of the answer line, or that line; with no answer line, the reply's last box."""
-    text = without_thinking(reply)
-    if (rest := _after_marker(text)) is not None:
-        first = rest.partition("\n")[0]
-        below = not re.search(r"\d", first) and _boxes(rest)  # as when the line only announces a displayed box
-        text = rest if below else answer_line(text) or ""
-    answer = _boxed(text) if _boxes(text) else None if rest is None else text
+    """The last box or the last answer line, whichever comes later. If that box is cut off, there is no answer."""
+    rest = _after_marker(text := final_answer(reply))
+    boxes = _boxes(last := text if rest is None else rest)
+    if _BOX_BEGUN.search(last, boxes[-1][2] if boxes else 0):
+        return None
+    answer = _boxed(last) if boxes else answer_line(text)
     return answer if answer and len(answer) <= MAX_ANSWER else None
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from rapidfuzz.distance import Levenshtein
 
-from esopt import EsoptError
+from esopt import EsoptError, final_answer
 from experiments.math_docvqa.answers import answer_line, math_answer, plain
 
 CORRECT = 0.5  # a score above this is a success, in either task
@@ -35,7 +35,7 @@ def math_score(reply: str, gold: str | float) -> float:
 
 def anls(prediction: str, golds: Iterable[str]) -> float:
     """Normalised Levenshtein similarity to the nearest gold, or 0 if half the characters or more differ."""
-    predicted = _words(answer_line(prediction) or prediction)
+    predicted = _words(answer_line(prediction) or final_answer(prediction))
     distances = [
         Levenshtein.normalized_distance(predicted, gold, score_cutoff=0.5)
         for gold in map(_words, [golds] if isinstance(golds, str) else golds)

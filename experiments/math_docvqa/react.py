@@ -10,13 +10,15 @@ from typing import Any
 import json_repair
 
 import esopt
-from experiments.math_docvqa.answers import answer_line, without_thinking
+from experiments.math_docvqa.answers import answer_line
 from experiments.math_docvqa.grading import CORRECT
 
 OBSERVATION = "Observation from bash:\n"
 REFUSAL = "Observation: "  # heads what the loop itself says, when nothing was run
 MAX_OUTPUT, MAX_SALVAGE = 6000, 50_000  # characters: of an observation, and of broken JSON that is worth repairing
 _ACTION = re.compile(r"Action[*_]{0,2}[ \t]?:[\s*_`]{0,20}(?:json\s{0,20})?(?=\{)", re.IGNORECASE)
+# A line up to its action's brace. `# Action:` with the brace on a later line is a heading.
+_MENTION = re.compile(r"""[ \t]*#(?!#).*\Z|\W*+\w.*["'`]Action""", re.IGNORECASE)
 
 Step = tuple[str, float, bool, bool, dict[str, Any]]
 
@@ -27,10 +29,8 @@ def action(command: str) -> str:
 
 def parse_action(reply: str) -> dict[str, Any] | None:
     """The first JSON object after `Action:`. One that was cut off before its brace is not half run."""
-    text = without_thinking(reply)
-    if not (marker := _ACTION.search(text)):
+    if not (text := _action_text(reply)):
         return None
-    text = text[marker.end() :]
     try:
         try:
             found = json.JSONDecoder(strict=False).raw_decode(text)[0]
@@ -41,6 +41,15 @@ def parse_action(reply: str) -> dict[str, Any] | None:
         return None
     found = found[0] if isinstance(found, list) and found else found
     return found if isinstance(found, dict) else None
+
+
+def _action_text(reply: str) -> str:
+    """The final answer from the brace of its first action on. An action in a comment or a quotation is not one."""
+    text = esopt.final_answer(reply)
+    for marker in _ACTION.finditer(text):
+        if not _MENTION.match(text, text.rfind("\n", 0, marker.start()) + 1, marker.end()):
+            return text[marker.end() :]
+    return ""
 
 
 @dataclass
@@ -58,12 +67,12 @@ class ReAct:
 
     def step(self, reply: str) -> Step:
         self.turn += 1
-        call = parse_action(reply)
-        answered = call is None and answer_line(reply) is not None
+        acts = bool(_action_text(reply))  # even an action that is cut off withdraws an answer beside it
+        answered = not acts and answer_line(reply) is not None
         if (answered and self.sandbox) or self.turn >= self.turns:
-            score = self.grade(reply) if self.sandbox else 0.0
+            score = self.grade(reply) if self.sandbox and not acts else 0.0
             return "", score, answered, not answered, {"success": score > CORRECT}
-        return self._respond(call, answered), 0.0, False, False, {"success": False}
+        return self._respond(parse_action(reply), answered), 0.0, False, False, {"success": False}
 
     def close(self) -> None:
         if self.sandbox:

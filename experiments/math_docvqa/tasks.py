@@ -10,6 +10,7 @@ from typing import Any
 
 import esopt
 from esopt import EsoptError
+from esopt.tasks.records import Splits
 from experiments.math_docvqa.answers import answer_line, math_answer, plain
 from experiments.math_docvqa.grading import anls, math_score
 from experiments.math_docvqa.questions import Question, read_questions
@@ -61,9 +62,9 @@ class FileTask(AgentTask):
     def __init__(self, config: esopt.CustomConfig) -> None:
         if not (config.train and config.eval):
             raise EsoptError("This task needs task.train=FILE and task.eval=FILE.")
-        files = {"train": config.train, "eval": config.eval, "validation": config.validation or config.train}
-        read = {file: read_questions(file, self.images) for file in dict.fromkeys(files.values())}
-        self.questions = {split: read[file] for split, file in files.items()}
+        files = {"train": config.train, "eval": config.eval, "validation": config.validation}
+        read = {file: read_questions(file, self.images) for file in dict.fromkeys(files.values()) if file}
+        self.questions = Splits({split: read[file] for split, file in files.items() if file})
         super().__init__(config)
 
     def question(self, problem: esopt.Problem) -> Question:

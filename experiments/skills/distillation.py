@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TypeVar
 
+from esopt import final_answer
 from experiments.skills import prompts
 from experiments.skills.models import TOO_LONG, Model, Prompt
 from experiments.skills.patches import Edit, Patch, apply, parse_patch, shorten
@@ -111,12 +112,14 @@ class _Stages:
                 break
             answers, pending = self.analyst.ask([prompt for prompt, _ in current.values()], self.seed + attempt), {}
             for (index, (_, begun)), answer in zip(current.items(), answers, strict=True):
-                text, (*question, opening) = begun + answer.text, asked[index]
+                text, (*question, opening) = begun + final_answer(answer.text), asked[index]
                 said = [*question, {"role": "assistant", "content": text}]
                 if answer == TOO_LONG:
                     self.counts["prompts_too_long"] += 1
                 elif answer.cut_off and attempt < self.retries:
-                    pending[index] = [*said, {"role": "user", "content": prompts.CONTINUE}], text
+                    # Cut off while thinking, it has nothing to go on from, and is asked afresh.
+                    go_on = [*said, {"role": "user", "content": prompts.CONTINUE}]
+                    pending[index] = go_on if text else asked[index], text
                 else:
                     try:
                         # Of a reply that was never finished, only whole lines count.

@@ -6,6 +6,8 @@ from contextlib import suppress
 
 import json_repair
 
+from esopt import final_answer
+
 Edit = dict[str, str]
 Patch = list[Edit]
 
@@ -30,15 +32,15 @@ _ESCAPE = re.compile(rf'\\(?:["\\/]|u[0-9a-fA-F]{{4}}|(?!{_COMMANDS})[nrt])|(\\)
 
 def parse_patch(reply: str) -> Patch:
     """Raises ValueError, with words for the model, if the reply holds no patch. Unusable edits are left out."""
-    text = _ESCAPE.sub(lambda found: r"\\" if found[1] else found[0], reply)
-    if not (opening := re.search(r"""\{\s*["']?(?:reasoning|edits)\b""", text)):
+    text = _ESCAPE.sub(lambda found: r"\\" if found[1] else found[0], final_answer(reply))
+    if not (text := _from_last_patch(text)):
         raise ValueError('there is no JSON object with "edits"')
     patch = None
     with suppress(RecursionError):
         try:
-            patch = json.JSONDecoder(strict=False).raw_decode(text, opening.start())[0]
+            patch = json.JSONDecoder(strict=False).raw_decode(text)[0]
         except ValueError:
-            patch = json_repair.loads(text[opening.start() : text.rfind("}") + 1])
+            patch = json_repair.loads(text[: text.rfind("}") + 1])
     if not (isinstance(patch, dict) and isinstance(patch.get("edits"), list)):
         raise ValueError('"edits" must be a list')
     edits = [
@@ -51,6 +53,19 @@ def parse_patch(reply: str) -> Patch:
     if patch["edits"] and not usable:
         raise ValueError("no edit has a known op and the fields that go with it")
     return usable
+
+
+def _from_last_patch(text: str) -> str:
+    """A later patch withdraws an earlier one. What looks like a patch inside another is part of that one."""
+    start, end = len(text), 0
+    for opening in re.finditer(r"""\{\s*["']?(?:reasoning|edits)\b""", text):
+        if opening.start() >= end:
+            start = opening.start()
+            try:
+                end = json.JSONDecoder(strict=False).raw_decode(text, start)[1]
+            except (ValueError, RecursionError):  # broken JSON reaches to the next brace that starts a line
+                end = f"{text}\n{{".index("\n{", start)
+    return text[start:]
 
 
 def apply(skill: str, edit: Edit) -> str | None:

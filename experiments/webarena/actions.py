@@ -5,6 +5,8 @@ import re
 import warnings
 from dataclasses import dataclass
 
+from esopt import final_answer
+
 # What each `do` action needs besides its name.
 NEEDS = {
     "Click": ("element",),
@@ -16,7 +18,15 @@ NEEDS = {
     "Scroll Down": (),
     "Press Enter": (),
 }
-_CALL = re.compile(r"""\b(do|exit)\((?:"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|[^()"'])*+\)""", re.DOTALL)
+# Comments and quotations are matched too, so that a call inside one is passed over.
+_TOKEN = re.compile(
+    r"""
+    \b(?P<name>do|exit)\( (?: (?:"(?:\\.|[^"\\])*+" | '(?:\\.|[^'\\])*+' | [^()"'])*+ \) | (?P<cut_off>[^\n]*) )
+    | (?:^[ \t]*\# | (?<!\w)\#(?!\d)) [^\n]*
+    | (?<!\w) (?: "(?:\\.|[^"\\\n])*+" | '(?:\\.|[^'\\\n])*+' )
+    """,
+    re.DOTALL | re.MULTILINE | re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -27,8 +37,8 @@ class Action:
 
 
 def parse(reply: str) -> Action | None:
-    """The last `exit(...)`, or else the last `do(...)`. Only literals are read: nothing in a reply is ever run."""
-    calls = {match[1]: match[0] for match in _CALL.finditer(reply)}
+    """The call that the final answer ends on. Only literals are read: nothing in a reply is ever run."""
+    calls = _last_calls(final_answer(reply))
     try:
         with warnings.catch_warnings(action="ignore"):  # of escapes such as "\d"
             call = ast.parse(calls.get("exit") or calls["do"], mode="eval").body
@@ -43,3 +53,21 @@ def parse(reply: str) -> Action | None:
         return Action(values["action"], int(needed.get("element", -1)), needed.get("argument", ""))
     except (KeyError, SyntaxError, TypeError, ValueError, MemoryError, RecursionError):
         return None
+
+
+def _last_calls(answer: str) -> dict[str, str]:
+    """The last `do` and `exit` among the calls that end the answer with no words between them.
+
+    A call in the middle of a sentence counts only if none starts a line. One that is cut off withdraws all before it.
+    """
+    calls = [token for token in _TOKEN.finditer(answer) if token["name"]]
+    if calls and calls[-1]["cut_off"] is not None:
+        return {}
+    starting = [c for c in calls if re.fullmatch(r"(?i)\W*(?:action\W*)?", answer[: c.start()].rpartition("\n")[2])]
+    last: dict[str, str] = {}
+    end = 0
+    for call in starting or calls:
+        if re.search(r"\w", answer[end : call.start()]):
+            last.clear()
+        last[call["name"]], end = call[0], call.end()
+    return last

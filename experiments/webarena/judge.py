@@ -5,12 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
 
-from esopt import EsoptError
+from esopt import EsoptError, final_answer
 from experiments.skills import Endpoint
 
 _ANSWER = "Does the answer say what the reference says? Other wording is fine. N/A means that the task cannot be done."
 _REASON = "The task cannot be done, for the reason in the reference. Does the answer give that reason, even implicitly?"
-_VERDICT = re.compile(r"\b(?:(?:partly|partially|not) correct|incorrect|correct)\b")
+# After an article, as in "the correct answer is 5", the word is no verdict.
+_VERDICT = re.compile(r"\b(?:(?:partly|partially|not) correct|incorrect|(?<!\bthe )(?<!\ba )correct)\b")
 
 
 class JudgeFailed(ConnectionError):
@@ -48,6 +49,6 @@ class Judge:
     def _ruling(self, prompt: list[dict[str, str]]) -> bool:
         for attempt in range(3):
             [reply] = self.endpoint.ask([prompt], attempt)
-            if not reply.cut_off and (verdicts := _VERDICT.findall(reply.text.lower())):
+            if not reply.cut_off and (verdicts := _VERDICT.findall(final_answer(reply.text).lower())):
                 return verdicts[-1] == "correct"
         raise ConnectionError(f"The judge gave no verdict: {reply.text!r:.200}")

@@ -23,6 +23,7 @@ ACCOUNTS = {
     "reddit": ("/login", "MarvelsGrantMan136", "test1234"),
     "gitlab": ("/users/sign_in", "byteblaze", "hello1234"),
 }
+NO_RESET = "none"
 RESTART = 900.0  # seconds that the sites get to answer after a reset
 _ADDRESS = re.compile(r"https?://[\w.-]+(:\d+)?(/\S*)?")
 _PLACEHOLDER = re.compile(f"__({'|'.join(SITES).upper()})__")
@@ -32,6 +33,7 @@ _PLACEHOLDER = re.compile(f"__({'|'.join(SITES).upper()})__")
 class Sites:
     urls: dict[str, str]
     servers: tuple[str, ...]  # theirs, and those that their pages draw on
+    reset_command: str = NO_RESET
 
     @classmethod
     def configured(cls, tasks: Iterable[Record]) -> "Sites":
@@ -45,7 +47,12 @@ class Sites:
         others = os.environ.get("WA_OTHER_SERVERS", "").replace(",", " ").split()
         if not all(map(_ADDRESS.fullmatch, others)):
             raise EsoptError("WA_OTHER_SERVERS must list addresses such as http://HOST:PORT, with commas between them.")
-        return cls(urls, tuple(sorted(set(map(server_of, [*urls.values(), *others])))))
+        if not (reset_command := os.environ.get("WA_RESET_COMMAND", "").strip()):
+            raise EsoptError(
+                "Episodes change the sites, so later scores would not compare with earlier ones. Export a command "
+                f"that restores the sites' data in WA_RESET_COMMAND, or WA_RESET_COMMAND={NO_RESET} if they need none."
+            )
+        return cls(urls, tuple(sorted(set(map(server_of, [*urls.values(), *others])))), reset_command)
 
     def placed(self, task: Record) -> Record:
         """With the addresses in place of `__GITLAB__` and the like."""
@@ -59,9 +66,9 @@ class Sites:
             time.sleep(1)
 
     def reset(self) -> None:
-        """Run the user's command that restores the sites' data, if there is one, and wait until they are back."""
-        if command := os.environ.get("WA_RESET_COMMAND"):
-            if status := subprocess.run(command, shell=True, stdin=subprocess.DEVNULL).returncode:
+        """Run the user's command that restores the sites' data, and wait until they are back."""
+        if self.reset_command != NO_RESET:
+            if status := subprocess.run(self.reset_command, shell=True, stdin=subprocess.DEVNULL).returncode:
                 raise EsoptError(f"WA_RESET_COMMAND failed with exit status {status}.")
             self.check(RESTART)
 

@@ -24,8 +24,11 @@ def fill(given: Arguments) -> None:
 
     common = {task: _arguments(task, studies[task].settings, given, grid.runs) for task in tasks}
     configs = {task: esopt.configure(*common[task]) for task in tasks}
-    for config in configs.values():
-        esopt.make_task(config.task)  # the browser, the sites and the judge, before any model loads
+    for task, config in configs.items():
+        made = esopt.make_task(config.task)  # the browser, the sites and the judge, before any model loads
+        how = studies[task].skilling
+        if with_skill and (how.seeds > 1 or how.steps > how.every):
+            made.seeds("validation")  # on which one of several skills is chosen
     grid.check_hardware()
 
     for task in tasks:
@@ -54,6 +57,8 @@ def _arguments(task: str, settings: Settings, given: Arguments, runs: Path) -> l
         chosen["model.name"] = given["model"]
     if task == "webarena":
         chosen |= {f"task.{split}": given.path(split) for split in FILES if given[split]}
+        if given["train"] and not given["validation"]:  # no generation is chosen, so training may show test scores
+            chosen["eval.split"] = "eval"
         judge = {key: given[key] for key in JUDGE if given[key]} | {"judge.cache": str(runs / "cache")}
         chosen |= {f"task.args.{key}": json.dumps(value, ensure_ascii=False) for key, value in judge.items()}
     return as_arguments(chosen)

@@ -14,6 +14,7 @@ from playwright.sync_api import Page
 
 import esopt
 from esopt import EsoptError
+from esopt.tasks.records import Splits, unique_keys
 from experiments.skills import Endpoint
 from experiments.webarena import data
 from experiments.webarena.agent import Rules, WebEpisode
@@ -100,12 +101,12 @@ class WebArena(WebTask):
     def __init__(self, config: esopt.CustomConfig) -> None:
         super().__init__(config)
         if config.train and config.eval:
-            chosen = {"train": config.train, "validation": config.validation or config.train, "eval": config.eval}
-            self.tasks = {split: read_tasks(Path(file)) for split, file in chosen.items()}
+            chosen = {"train": config.train, "validation": config.validation, "eval": config.eval}
+            self.tasks = Splits({split: read_tasks(Path(file)) for split, file in chosen.items() if file})
         elif config.train or config.eval or config.validation:
             raise EsoptError("Give both task.train and task.eval, or no file for the paper's splits.")
         else:
-            self.tasks = data.splits()
+            self.tasks = Splits(data.splits())
         every = [task for tasks in self.tasks.values() for task in tasks]
         self.sites = Sites.configured(every)
         self.chromium = Chromium.find(self.sites.servers)
@@ -157,7 +158,7 @@ def read_tasks(path: Path) -> list[Record]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is over {MAX_FILE_BYTES // 10**6} MB")
-        tasks = json.loads(path.read_bytes())
+        tasks = json.loads(path.read_bytes(), object_pairs_hook=unique_keys)
         if not (isinstance(tasks, list) and tasks):
             raise ValueError("it holds no list")
     except (OSError, ValueError, RecursionError) as error:
