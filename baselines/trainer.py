@@ -39,9 +39,10 @@ class GRPOTrainer(GradientTrainer):
         team = Team(config)
         if config.rl.batch < team.size:
             raise EsoptError(f"rl.batch={config.rl.batch} does not give each of the {team.size} processes a problem.")
-        if team.rank == 0:
-            return team.announce(super().train(config, hook, engine, task))
-        return cls._follow(config, engine, task, team)
+        with team.connected():
+            if team.rank == 0:
+                return team.announce(super().train(config, hook, engine, task))
+            return cls._follow(config, engine, task, team)
 
     @classmethod
     def _follow(cls, config: Config, engine: Any, task: Task | None, team: Team) -> Summary:
