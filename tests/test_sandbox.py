@@ -123,6 +123,42 @@ def test_empty_files_count_as_memory():
         assert box.run("for ((i = 0; i < 9000; i++)); do : > $i; done; sleep 60").limit == "memory"
 
 
+FLOODS = {
+    "files": "for name in names: open(name, 'w').close()",
+    "links": "open(first := next(names), 'w').close()\nfor name in names: os.link(first, name)",
+    "locked folders": "for name in names: os.mkdir(name); os.mkfifo(f'{name}/a'); os.chmod(name, 0)",
+    "nested folders": "for name in names: os.mkdir(name); os.chdir(name)",
+}
+
+
+def flood(kind):
+    return python(f"import os\nnames = (os.urandom(6).hex() for _ in iter(int, 1))\n{FLOODS[kind]}")
+
+
+def count_files(box):
+    usage = box.run("stat -f -c '%c %d' /workspace /tmp /dev/shm").stdout
+    return sum(int(total) - int(free) for total, free in map(str.split, usage.splitlines()))
+
+
+@pytest.mark.parametrize(("kind", "memory_mb"), [("files", 256), *((kind, 32) for kind in FLOODS)])
+def test_a_sandbox_that_was_filled_with_files_stays_usable(kind, memory_mb):
+    with Sandbox({"shown/page": __file__}, memory_mb=memory_mb, timeout=120) as box:
+        box.run("echo kept > notes; sleep 0.02")
+        assert box.run(flood(kind)).limit == "memory"
+        ordinary = python("import time; held = b'x' * (5 << 20); time.sleep(0.1); open('new', 'w').write('made')")
+        outcome = box.run(f"{ordinary} && cat notes new")
+        assert (outcome.stdout, outcome.limit) == ("kept\nmade", None)
+        assert box.run("sleep 0.1; rm notes").status == 0
+
+
+def test_files_do_not_creep_past_the_memory_limit_command_by_command():
+    with Sandbox(memory_mb=32) as box:
+        limits = {box.run(f"mkdir {number}; cd {number}; touch {{1..2000}}").limit for number in range(12)}
+        assert limits == {None, "memory"} and count_files(box) <= 16 * 1024
+        assert box.run("ls 0 | wc -l").stdout == "2000\n"
+        assert box.run("rm -r *").status == 0 and count_files(box) == 3
+
+
 def test_processes_are_counted_for_each_sandbox_alone(box):
     fill = python(
         "import os, signal\ninput()\nfor count in range(1, 30):\n"
@@ -171,7 +207,7 @@ def test_a_background_process_ends_with_its_call(box):
         "kill -STOP 1; kill -INT 1",
         "kill -9 0",
         "exec <&- >&- 2>&-",
-        "chmod 0 .",
+        "chmod 0 . /tmp",
         "a\0b",
         "x" * 200_000,
     ],
@@ -179,7 +215,7 @@ def test_a_background_process_ends_with_its_call(box):
 )
 def test_a_command_cannot_disturb_the_next(box, command):
     box.run(command)
-    assert box.run("echo fine").stdout == "fine\n"
+    assert box.run("echo fine > note; cp note /tmp; cat /tmp/note").stdout == "fine\n"
     assert "Permission denied" in box.run("readlink -v /proc/1/fd/0").stderr
 
 

@@ -14,7 +14,7 @@ from esopt.errors import EsoptError
 Limit = Literal["time", "memory", "output"]
 
 FLOOD_BYTES = 64 << 20  # of output left out, after which a command is stopped
-GRACE = 30.0  # seconds for the supervisor to end a command
+GRACE = 300.0  # seconds for the supervisor to end a command, and perhaps to go through millions of its files
 KILLED = 137
 # Neither an EsoptError nor a ConnectionError: the episode is played again, and fails if its replies were the cause.
 LOST = "The sandbox was closed or killed while it was in use."
