@@ -1,20 +1,25 @@
 """`esopt train -m`: a run for each combination of values, in Hydra's sweep grammar."""
 
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
+from hydra.core.override_parser.types import ChoiceSweep, QuotedString
+
 from esopt.errors import EsoptError
 from esopt.launching import Launcher, call
-from esopt.overrides import TEXT_KEYS, configure, parse_hydra
+from esopt.overrides import CODE_KEYS, OPEN_SECTIONS, TEXT_KEYS, configure, parse_hydra
 from esopt.seeds import digest
 
 log = logging.getLogger(__name__)
 
 MAX_CELLS = 10_000
+PROSE_KEYS = ("skill", "evolving.instructions", "evolving.prefix")
+QUOTED = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1""", re.DOTALL)
 
 
 def sweep(given: dict[str, str]) -> int:
@@ -50,14 +55,29 @@ def _in_turn(commands: dict[str, list[str]]) -> Iterator[int]:
 
 
 def _choices(key: str, text: str) -> list[str]:
+    if _is_one_text(key, text):
+        return [text]
     parsed = parse_hydra(text)
-    if key in TEXT_KEYS and not text.startswith(("'", '"')):
+    if key in TEXT_KEYS and key not in PROSE_KEYS and not text.startswith(("'", '"')):
         return text.split(",")
     if not (parsed and parsed.is_sweep_override()):
         return [text]
     if not parsed.is_discrete_sweep():
         raise EsoptError(f"{key}={text} must list its values, as a,b,c or range(0,3).")
     return [value for _, value in zip(range(MAX_CELLS + 1), parsed.sweep_string_iterator(), strict=False)]
+
+
+def _is_one_text(key: str, text: str) -> bool:
+    """Whether any commas belong to the value. The shell has removed the quotes that would have said so."""
+    sweep = parsed.value() if (parsed := parse_hydra(text)) else None
+    items = sweep.list if isinstance(sweep, ChoiceSweep) and sweep.simple_form else []
+    if key in PROSE_KEYS:
+        return not (items and all(isinstance(item, QuotedString | None) for item in items))
+    if key in TEXT_KEYS:  # the folders of a sweep have commas in their names
+        path = text.rpartition(":")[0] if key in CODE_KEYS else text
+        return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111  (Path raises on a long list)
+    has_bare_words = any(isinstance(item, str) for item in items)
+    return key.startswith(OPEN_SECTIONS) and has_bare_words and bool(re.search(r"\s", QUOTED.sub("", text)))
 
 
 def _folder_name(cell: dict[str, str]) -> str:

@@ -1,0 +1,59 @@
+"""Which commas of a sweep's arguments separate values."""
+
+from pathlib import Path
+
+import pytest
+
+import esopt
+from esopt.cli import main
+
+
+@pytest.fixture
+def cells(monkeypatch):
+    """The settings of each cell, by the name of its folder."""
+
+    def sweep(*arguments):
+        configs = []
+        monkeypatch.setattr("esopt.commands.sweep.call", lambda line: configs.append(esopt.configure(*line[4:])))
+        assert main(["train", "-m", "run_dir=sweep", *arguments]) == 0
+        return {Path(config.run_dir).name: config for config in configs}
+
+    return sweep
+
+
+@pytest.mark.parametrize("text", ["Be brief, be exact", "brief,exact", '"Stop", he said', "1,2", "Don't guess, ask"])
+def test_prose_is_not_split_at_commas(cells, text):
+    found = cells("seed=0,1", *(f"{key}={text}" for key in ("skill", "evolving.instructions", "evolving.prefix")))
+    assert list(found) == ["seed=0", "seed=1"]
+    assert {(c.skill, c.evolving.instructions, c.evolving.prefix) for c in found.values()} == {(text,) * 3}
+
+
+def test_quoted_texts_are_swept(cells):
+    assert [c.skill for c in cells("""skill="Be brief, be exact",'Ask',\"\"""").values()] == [
+        "Be brief, be exact",
+        "Ask",
+        "",
+    ]
+    found = cells('evolving.instructions=null,"Sum up, briefly"')
+    assert [config.evolving.instructions for config in found.values()] == [None, "Sum up, briefly"]
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("Be brief, be exact", ["Be brief, be exact"]),
+        ("Yes, please", ["Yes, please"]),
+        ("easy,hard", ["easy", "hard"]),
+        ("1, 2", [1, 2]),
+        ("none,'Be brief, be exact'", ["none", "Be brief, be exact"]),
+        ("choice(New York, Paris)", ["New York", "Paris"]),
+    ],
+)
+def test_an_environments_argument_is_prose_if_it_has_words_and_spaces(cells, text, values):
+    assert [c.task.args["hint"] for c in cells("task=gym", f"task.args.hint={text}").values()] == values
+
+
+def test_names_are_swept_and_a_path_that_exists_is_not(cells):
+    assert list(cells("model.name=a,b")) == ["model.name=a", "model.name=b"]
+    Path("seed=0,es.batch=2/export").mkdir(parents=True)
+    assert list(cells("seed=0,1", "model.name=seed=0,es.batch=2/export")) == ["seed=0", "seed=1"]
