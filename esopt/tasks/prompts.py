@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from esopt.config import PromptsConfig
-from esopt.environments.protocol import Factory, Observation, import_named
+from esopt.environments.code import import_named
+from esopt.environments.protocol import Factory, Observation
 from esopt.errors import EsoptError
 from esopt.messages import plain_messages
 from esopt.seeds import derive_seed
@@ -18,7 +19,7 @@ from esopt.tasks.records import Splits, decoded_chat, is_missing, read_prompt, r
 
 log = logging.getLogger(__name__)
 
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 256
+MOST_HELD_OUT = 256
 
 
 class Example(NamedTuple):
@@ -38,8 +39,7 @@ class PromptsTask(UserCodeTask):
             # A run that held rows out may be given a validation file later. It must go on training on the same rows.
             log.info(f"Validation uses {config.validation}, so the rows of task.held_out are not used at all.")
         super().__init__(config)
-        share = config.held_out if config.held_out is not None else 0 if config.validation else HELD_OUT_SHARE
-        train, held_out = _hold_out(_read_examples(config.train), share)
+        train, held_out = _hold_out(_read_examples(config.train), config.held_out_share)
         self._examples = Splits(train=train, eval=_read_examples(config.eval))
         if config.validation:
             self._examples["validation"] = _read_examples(config.validation)
@@ -95,7 +95,7 @@ def _hold_out(examples: list[Example], share: float) -> tuple[list[Example], lis
         if len(held) + len(group) <= wanted:
             held.update(group)
     if not held:  # every prompt is repeated more often than that
-        held.update(min(shuffled, key=len))
+        held = set(min(shuffled, key=lambda group: len(group)))
     train = [example for index, example in enumerate(examples) if index not in held]
     return train, [examples[index] for index in sorted(held)][:MOST_HELD_OUT]
 
