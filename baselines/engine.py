@@ -9,7 +9,7 @@ from esopt import BatchConfig, Member, SamplingConfig, TransformersEngine, Updat
 from esopt.engines import Decoder, Engine
 
 
-class TransientEngine:
+class TransientEngine(Engine):
     """Decodes on a new engine each time, whose cache is gone before the backward pass needs the memory."""
 
     def __init__(self, idle: Engine, model: Any, batch: BatchConfig) -> None:

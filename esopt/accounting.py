@@ -62,7 +62,7 @@ def success_rate(episodes: Sequence[Episode]) -> float | None:
 
 def tally(episodes: Sequence[Episode], parameter_count: int) -> dict[str, Any]:
     turns = [turn for episode in episodes for turn in episode.turns]
-    prompt_tokens, generated_tokens = sum(len(turn.prompt) for turn in turns), sum(len(turn.tokens) for turn in turns)
+    prompt_tokens, generated_tokens = sum(turn.prompt_length for turn in turns), sum(len(turn.tokens) for turn in turns)
     endings = Counter(episode.ending for episode in episodes)
     return {
         "episodes": len(episodes),

@@ -52,6 +52,10 @@ class Checkpoint:
         """A hash of each thing besides the weights that decides what the model computes."""
         return model_files.fingerprints(self.folder)
 
+    @property
+    def description(self) -> dict[str, Any]:
+        return {"name": self.name, "revision": self.revision, "dtype": self.dtype_name, "files": self.fingerprints}
+
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
         """The shape and dtype of each stored tensor, without its values."""

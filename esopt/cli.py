@@ -87,6 +87,8 @@ def _run(command: str, arguments: list[str]) -> int:
         return sweep(given)
     own = {key: parse_value(key, given.pop(key)) for key in OWN_KEYS[command] if key in given}
     config = esopt.configure(*(f"{key}={text}" for key, text in given.items()))
+    if "skill" in given and command != "train":  # even the skill that the run began with replaces a hook's
+        own["skill"] = config.skill
     if flags:
         print(yaml.safe_dump(config.in_use(), sort_keys=False, allow_unicode=True), end="")
     elif command == "train":

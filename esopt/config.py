@@ -8,6 +8,7 @@ from typing import Any
 from esopt.errors import EsoptError
 
 QUICKSTART_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MAX_REWARD = 1e100  # in size, so that no sum or square of rewards overflows
 
 
 def _checked(default: Any, allowed: Callable[[Any], bool], requirement: str) -> Any:
@@ -155,7 +156,7 @@ class LogConfig:
 @dataclass
 class TaskConfig:
     name: str = ""
-    failure_reward: float | None = _number(None)  # None: 0, or the batch's lowest reward if that is negative
+    failure_reward: float | None = _number(None, -MAX_REWARD, MAX_REWARD)  # None: 0, or a batch's lowest if negative
 
 
 @dataclass
@@ -203,6 +204,10 @@ class PromptsConfig(UserCodeConfig):
     validation: str | None = None  # None: the rows that are held out
     held_out: float | None = _number(None, 0, 0.5)  # share of the training rows; None: 0.1 without `validation`
     reward: str = ""  # module:function or file.py:function
+
+    @property
+    def held_out_share(self) -> float:
+        return self.held_out if self.held_out is not None else 0.0 if self.validation else 0.1
 
 
 @dataclass

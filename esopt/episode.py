@@ -6,8 +6,10 @@ from enum import StrEnum
 from statistics import fmean
 from typing import Any
 
-from esopt.chat import Message
+import numpy as np
+
 from esopt.environments.protocol import Observation, Transition
+from esopt.messages import Message
 from esopt.tasks import Problem
 
 
@@ -26,12 +28,30 @@ FAILURES = (Ending.CONTEXT, Ending.EXCEPTION, Ending.TIMEOUT, Ending.MACHINERY)
 
 @dataclass
 class Turn:
+    """A prompt mostly begins with the one before, so only what is new in it is stored."""
+
     observation: Observation
-    prompt: "array[int]"
+    new_prompt_tokens: "array[int]"
     tokens: list[int] = field(default_factory=list)  # of the reply, as sampled
     reply: str = ""
     cut_off: bool = False
     reward: float = 0.0
+    shared_length: int = 0  # of the start that this prompt has in common with that of `previous`
+    previous: "Turn | None" = field(default=None, repr=False, compare=False)
+
+    @property
+    def prompt_length(self) -> int:
+        return self.shared_length + len(self.new_prompt_tokens)
+
+    @property
+    def prompt(self) -> "array[int]":
+        prompt, end = array("i", [0]) * self.prompt_length, self.prompt_length
+        turn: Turn | None = self
+        while turn and end:
+            if (start := turn.shared_length) < end:
+                prompt[start:end], end = array("i", turn.new_prompt_tokens[: end - start]), start
+            turn = turn.previous
+        return prompt
 
 
 @dataclass(eq=False)
@@ -49,6 +69,13 @@ class Episode:
     @property
     def generated_tokens(self) -> int:
         return sum(len(turn.tokens) for turn in self.turns)
+
+    def begin_turn(self, observation: Observation, prompt: list[int]) -> None:
+        previous, tokens = self.turns[-1] if self.turns else None, array("i", prompt)
+        earlier = previous.prompt[: len(tokens)] if previous else tokens[:0]
+        differences = np.flatnonzero(np.asarray(earlier) != np.asarray(tokens)[: len(earlier)])
+        shared = int(differences[0]) if len(differences) else len(earlier)
+        self.turns.append(Turn(observation, tokens[shared:], shared_length=shared, previous=previous))
 
 
 def member_rewards(table: list[list[Episode]]) -> list[float]:
@@ -95,5 +122,5 @@ class Conversation:
 def _with_text(message: Message, text: str) -> Message:
     content = message.get("content") or ""
     if isinstance(content, list):
-        return message | {"content": [*content, {"type": "text", "text": text}]}
+        return message | {"content": [*content, {"type": "text", "text": f"\n\n{text}"}]}
     return message | {"content": f"{content}\n\n{text}" if content else text}

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, fields
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,8 +18,8 @@ from esopt.history import History
 from esopt.loading import Policy
 from esopt.overrides import configure
 from esopt.progress import episode_bar
-from esopt.rollout import Rollout
-from esopt.run_directory import RunDirectory
+from esopt.rollout import Rollout, check_template
+from esopt.run_directory import RunDirectory, saved_settings
 from esopt.seeds import derive_seed, digest
 from esopt.tasks import Task, make_task
 from esopt.tasks.check import check_task
@@ -99,10 +100,12 @@ def score(rollout: Rollout, policy: Policy, config: Config, split: str) -> tuple
     return Score(policy.generation, reward, success_rate(kept), len(kept), failed, dropped), episodes
 
 
-def evaluate(config: Config | str | Path, generation: int | str = "last") -> Score:
+def evaluate(
+    config: Config | str | Path, generation: int | str = "last", skill: str | None = None, task: Task | None = None
+) -> Score:
     """Score a generation of a run, given its directory or settings; or a plain model, if they name no run_dir."""
     config = as_config(config)
-    with playing(config, generation) as (rollout, policy):
+    with playing(config, generation, skill, task) as (rollout, policy):
         with episode_bar(rollout, len(rollout.task.held_out_problems(config.eval.split, config.eval.episodes))):
             result, episodes = score(rollout, policy, config, config.eval.split)
         Diagnostics(config).check_episodes(episodes)
@@ -115,28 +118,51 @@ def as_config(config: Config | str | Path) -> Config:
     return config
 
 
+def chosen_skill(config: Config, skill: str | None) -> str | None:
+    """The skill that the user asks for in place of the run's own, if any."""
+    saved = saved_settings(Path(config.run_dir).expanduser()) if config.run_dir else None
+    return config.skill if skill is None and saved and config.skill != saved["skill"] else skill
+
+
 @contextmanager
-def playing(config: Config, generation: int | str) -> Iterator[tuple[Rollout, Policy]]:
+def playing(
+    config: Config, generation: int | str, skill: str | None = None, task: Task | None = None
+) -> Iterator[tuple[Rollout, Policy]]:
     """The task, checked first, and then the model at that generation."""
-    history, number = choose(config, generation)
-    task = make_task(config.task)
+    history, number = choose(config, generation, task)
+    task = task or _task_of(config)
     with task.environments() as environments:
-        check_task(task, environments)
-        with closing(Policy(config, history)) as policy:
+        samples = check_task(task, environments).samples
+        check = partial(check_template, task, samples, config.skill, config.sampling.thinking)
+        with closing(Policy(config, history, check=check)) as policy:
+            policy.fixed_skill = chosen_skill(config, skill)
             policy.advance(number)
             rollout = policy.rollout(task, environments, config.sampling)
             rollout.skill = policy.skill
             yield rollout, policy
 
 
-def choose(config: Config, generation: int | str) -> tuple[History | None, int]:
+def _task_of(config: Config) -> Task:
+    if config.run_dir:
+        run = RunDirectory(config.run_dir)
+        config, saved = run.settled(config), run.saved_settings() or {}
+        unnamed = run.history.origin.task.get("object") if run.history.origin else None
+        if unnamed and asdict(config.task) == saved.get("task"):
+            raise EsoptError(
+                f"{run.path} was trained on a {unnamed} object, and not on task={config.task.name}. Pass that object "
+                "as task=..., or name its class with task=custom task.env=my_module:MyTask."
+            )
+    return make_task(config.task)
+
+
+def choose(config: Config, generation: int | str, task: Task | None = None) -> tuple[History | None, int]:
     """The run's history, and the number that `last`, `best` or a number means in it."""
     run = RunDirectory(config.run_dir) if config.run_dir else None
     if run and run.saved_settings() is None and not run.history:
         raise EsoptError(f"run_dir: there is no run in {run.path}.")
     last = len(run.history) if run else 0
     if generation == "best" and run:
-        return run.history, _best(run, config)
+        return run.history, _best(run, config, task)
     number = str(last if generation == "last" else generation)
     if not (number.isdecimal() and int(number) <= last):
         allowed = f"last, best or a number from 0 to {last}" if run else "left out when there is no run_dir"
@@ -146,20 +172,21 @@ def choose(config: Config, generation: int | str) -> tuple[History | None, int]:
     return run.history if run else None, int(number)
 
 
-def _best(run: RunDirectory, given: Config) -> int:
+def _best(run: RunDirectory, given: Config, task: Task | None) -> int:
     """By validation reward under the run's own settings, the later of equals. Scores are kept in validation.csv."""
     config = configure(f"run_dir={run.path}")
     for key in ("model", "batch", "engine", "workers", "cluster", "vllm"):  # where and how it runs
         setattr(config, key, getattr(given, key))
-    task = make_task(config.task)
+    task = task or _task_of(config)
     board, last = Scoreboard(run, config, task, "validation"), len(run.history)
     if missing := board.missing(last, last):
         log.info(f"Scoring {len(missing)} generations on validation problems, to find the best.")
         with (
             run.locked(),
-            playing(config, 0) as (rollout, policy),
+            playing(config, 0, task=task) as (rollout, policy),
             episode_bar(rollout, len(missing) * len(board.problems)),
         ):
+            run.check_task(check_task(rollout.task, rollout.environments).fingerprints)  # else scores would not compare
             for generation in missing:
                 policy.advance(generation)
                 board.add(score(rollout, policy, config, "validation")[0])

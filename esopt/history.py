@@ -9,16 +9,24 @@ from typing import Any
 from esopt.errors import EsoptError
 from esopt.optimizer import Member, Table, Update
 
-FORMAT = 1  # of the whole run directory, and of the noise that seeds name
+FORMAT = 2  # of the whole run directory, and of the noise that seeds name
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What a run started from. The first line holds it."""
+    """What a run started from. The first line holds it, and a later line does if more has become known."""
 
-    model: dict[str, Any]  # name, revision, dtype and fingerprint
+    model: dict[str, Any]  # name, revision, dtype, the weights' fingerprint, and hashes of the other `files`
     task: dict[str, Any]  # hashes of its code, its data and some problems
     decay_generations: int  # the length of the sigma schedule, which extending the run does not change
+    settings: dict[str, Any] = field(default_factory=dict)  # those that may not change, by key
+    hook: str | None = None  # a hash of its code
+
+    def completed_by(self, now: "Origin") -> "Origin":
+        """With what `now` knows and this does not, as when this is of an earlier format."""
+        model = now.model | self.model | {"files": now.model["files"] | self.model.get("files", {})}
+        model |= {"stamp": now.model["stamp"]} if "stamp" in now.model else {}  # the same weights, in files of today
+        return Origin(model, now.task | self.task, self.decay_generations, now.settings, self.hook or now.hook)
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,7 @@ class History:
         self.path = path
         self.records: list[Line] = []
         content = path.read_bytes() if path.exists() else b""
+        self.is_torn = False  # by a kill during the last write
         for number, line in enumerate(content.splitlines(keepends=True), 1):
             try:
                 if line.strip():
@@ -68,7 +77,7 @@ class History:
             except (ValueError, TypeError, KeyError) as error:
                 if line.endswith(b"\n"):
                     raise EsoptError(f"{path}, line {number} is damaged: {error}") from error
-                content = content.removesuffix(line)  # a kill interrupted the last write
+                content, self.is_torn = content.removesuffix(line), True
         self._size = len(content)
         self._separator = b"\n" if content and not content.endswith(b"\n") else b""
 
@@ -77,7 +86,7 @@ class History:
 
     @property
     def origin(self) -> Origin | None:
-        return self.records[0].origin if self.records else None
+        return next((record.origin for record in reversed(self.records) if record.origin), None)
 
     def weights_path(self, generation: int) -> Path:
         return self.path.parent / "weights" / f"{generation:04}.safetensors"
@@ -100,7 +109,10 @@ class History:
 
     def _parse(self, line: Any) -> Line:
         check_format(line["format"], self.path)
-        del line["format"]
+        if line.pop("format") == 1 and line["origin"] and "seeds" in line:  # its settings show only in its update
+            shown = {"alpha": line["alpha"], "sigma": line["sigma"], "population": len(line["seeds"])}
+            shown["noise"] = "shared" if line["table"] else "independent"
+            line["origin"]["settings"] = {f"es.{name}": value for name, value in shown.items()}
         line["origin"] = line["origin"] and Origin(**line["origin"])
         if line["generation"] != len(self.records) + 1 or not (self.records or line["origin"]):
             raise ValueError(f"expected generation {len(self.records) + 1}, found {line['generation']}")
@@ -113,5 +125,5 @@ class History:
 
 
 def check_format(version: Any, path: Path) -> None:
-    if version != FORMAT:
-        raise EsoptError(f"{path} has format {version}, and this esopt reads format {FORMAT}. Upgrade esopt.")
+    if version not in range(1, FORMAT + 1):
+        raise EsoptError(f"{path} has format {version}, and this esopt reads formats up to {FORMAT}. Upgrade esopt.")

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
+from esopt import model_files
+from esopt.chat import Chat
 from esopt.config import BatchConfig, Config, ModelConfig, SamplingConfig, validate
 from esopt.environments.sessions import Environments
 from esopt.errors import EsoptError
@@ -21,6 +23,8 @@ from esopt.tasks import Task
 
 if TYPE_CHECKING:
     from esopt.engines import Engine
+
+ChatCheck = Callable[[Chat], object]
 
 
 def load_engine(model: Config | ModelConfig | str, batch: BatchConfig | None = None) -> "Engine":
@@ -32,8 +36,8 @@ def load_engine(model: Config | ModelConfig | str, batch: BatchConfig | None = N
     return open_engine(config, Path())[0]
 
 
-def open_engine(config: Config, spill_dir: Path) -> tuple["Engine", dict[str, Any]]:
-    """The engine, and the name, revision and dtype of the model that it holds."""
+def open_engine(config: Config, spill_dir: Path, check: ChatCheck = bool) -> tuple["Engine", dict[str, Any]]:
+    """The engine, and a description of the model that it holds. `check` comes before the weights load, if it can."""
     if config.workers > 1:
         from esopt.engines.pool.cluster import connected
 
@@ -42,11 +46,16 @@ def open_engine(config: Config, spill_dir: Path) -> tuple["Engine", dict[str, An
             from esopt.engines.pool.engine import Pool  # not before: `connected` says if Ray is missing
 
             pool = Pool(config, spill_dir, options, connection)
+            with ExitStack() as on_failure:
+                on_failure.callback(pool.close)
+                check(pool.chat)
+                on_failure.pop_all()
             return pool, dict(pool.base)
     from esopt.checkpoint import Checkpoint
 
     checkpoint = Checkpoint(config.model)
-    base = {"name": config.model.name, "revision": checkpoint.revision, "dtype": checkpoint.dtype_name}
+    check(checkpoint.chat)
+    base = checkpoint.description | {"stamp": model_files.weights_stamp(checkpoint.folder)}
     if config.engine == "vllm":
         from esopt.engines.vllm.engine import VllmEngine
 
@@ -59,25 +68,44 @@ def base_model(config: Config, history: History | None) -> ModelConfig:
     return _pinned(config.model, history.origin.model) if history and history.origin else config.model
 
 
+def is_untouched(config: Config, history: History) -> bool:
+    """Whether the base model's files are as the run last saw them. No weights are read."""
+    if not history.origin or "stamp" not in (recorded := history.origin.model):
+        return False
+    folder, _ = model_files.locate(base_model(config, history))
+    files = model_files.fingerprints(folder)
+    return recorded["stamp"] == model_files.weights_stamp(folder) and files.items() <= recorded["files"].items()
+
+
 class Policy:
     """A base model and a skill, moved forward through a history. `engine` holds the base; by default it is loaded."""
 
-    def __init__(self, config: Config, history: History | None, engine: "Engine | None" = None) -> None:
+    def __init__(
+        self, config: Config, history: History | None, engine: "Engine | None" = None, check: ChatCheck = bool
+    ) -> None:
         self.base: dict[str, Any] = {"name": config.model.name, "revision": None, "dtype": config.model.dtype}
+        self.fixed_skill: str | None = None  # replaces the history's skills
         self.close: Callable[[], object] = bool  # an engine that was given is its owner's to close
         if engine is None:
             spill_dir = Path() if history is None else history.path.parent
-            engine, self.base = open_engine(replace(config, model=base_model(config, history)), spill_dir)
+            engine, self.base = open_engine(replace(config, model=base_model(config, history)), spill_dir, check)
             self.close = getattr(engine, "close", bool)
-        self.engine, self.skill, self.generation, self._history = engine, config.skill, 0, history
+        else:
+            check(engine.chat)
+        self.engine, self._skill, self.generation, self._history = engine, config.skill, 0, history
         if history is not None:
             self.base["fingerprint"] = engine.fingerprint()
-        if history and history.origin and (recorded := history.origin.model)["fingerprint"] != self.base["fingerprint"]:
+            self.base["files"] = engine.chat.fingerprints | self.base.get("files", {})
+        if history and history.origin and (part := _differing_part(recorded := history.origin.model, self.base)):
             self.close()
             raise EsoptError(
-                f"{config.model.name} is not the base model of this run: its weights differ from those of "
-                f"{recorded['name']} (revision {recorded['revision']}), on which the history was made."
+                f"{config.model.name} is not the base model of this run: its {part} from what the history was made "
+                f"with, {recorded['name']} (revision {recorded['revision']})."
             )
+
+    @property
+    def skill(self) -> str:
+        return self._skill if self.fixed_skill is None else self.fixed_skill
 
     def rollout(self, task: Task, environments: Environments, sampling: SamplingConfig) -> Rollout:
         """A pool has a rollout of its own, which runs the environments on its workers."""
@@ -100,7 +128,7 @@ class Policy:
     def apply(self, record: Line) -> None:
         if isinstance(record, Record):
             self.engine.apply(record.update)
-        self.skill = self.skill if record.skill is None else record.skill
+        self._skill = self._skill if record.skill is None else record.skill
         self.generation = record.generation
 
     def _load(self, snapshot: Snapshot) -> None:
@@ -113,6 +141,13 @@ class Policy:
         load_tensors(dict(self.model.named_parameters()), [path], what)
         if self.engine.fingerprint() != snapshot.fingerprint:
             raise EsoptError(f"{path} does not hold {what}: it is damaged, or from another run.")
+
+
+def _differing_part(was: dict[str, Any], now: dict[str, Any]) -> str | None:
+    if was["fingerprint"] != now["fingerprint"]:
+        return "weights differ"
+    files = was.get("files", {})
+    return next((f"{part} differs" for part, found in now["files"].items() if files.get(part, found) != found), None)
 
 
 def _pinned(model: ModelConfig, recorded: dict[str, Any]) -> ModelConfig:

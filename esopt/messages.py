@@ -61,7 +61,7 @@ def _tool_call(call: Any) -> dict[str, Any]:
     function = call.get("function", call) if isinstance(call, dict) else None
     if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
         raise EsoptError(f"A tool call must name a function, but is {call!r:.200}.")
-    arguments = function.get("arguments") or {}
+    arguments: Any = function.get("arguments") or {}
     with suppress(TypeError, ValueError):
         arguments = parsed if isinstance(parsed := json.loads(arguments), dict) else arguments
     own = {key: value for key, value in function.items() if value is not None and key not in ("id", "type")}

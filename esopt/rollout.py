@@ -1,21 +1,24 @@
 """Plays episodes: many at once, with environments stepping while the model generates. Serves every method."""
 
-from array import array
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from esopt.chat import Message
+from esopt.chat import Chat
 from esopt.config import SamplingConfig
 from esopt.engines import Decoder, Engine, Reply, Request
 from esopt.environments.protocol import Fault, Transition
 from esopt.environments.sessions import Environments, Session
-from esopt.episode import FAILURES, Conversation, Ending, Episode, Turn
+from esopt.episode import FAILURES, Conversation, Ending, Episode
 from esopt.errors import EsoptError
+from esopt.messages import Message
 from esopt.optimizer import Member
 from esopt.seeds import derive_seed
 from esopt.tasks import Problem, Task
+from esopt.tasks.check import MADE_UP_REPLY
+from esopt.template import TextRefused
+from esopt.thinking import unclosed_opening
 
 # While the engine has other work, an environment gets between one and two times this many engine steps to answer.
 # Counting steps and not seconds keeps every batch, and so every rounding, the same from one run to the next.
@@ -30,6 +33,7 @@ class _Live:
     conversation: Conversation
     awaited: Future[Transition | Fault]
     since: int  # the engine step at which `awaited` began
+    opened_thinking: str = ""  # the marker with which the template began the awaited reply
 
 
 class Rollout:
@@ -98,10 +102,10 @@ class Rollout:
                     self.on_episode(item.episode)
             for reply in decoder.step():
                 item = live[reply.episode]
-                turn = item.episode.turns[-1]
-                turn.tokens, turn.reply, turn.cut_off = reply.tokens, reply.text, reply.cut_off
+                turn, text = item.episode.turns[-1], _with_opening(reply, item.opened_thinking).text
+                turn.tokens, turn.reply, turn.cut_off = reply.tokens, text, reply.cut_off
                 item.conversation.answer(reply.text)
-                item.awaited, item.since = item.session.advance(reply.text), clock
+                item.awaited, item.since = item.session.advance(text), clock
                 stepping.append(item)
             clock += 1
 
@@ -119,20 +123,18 @@ class Rollout:
         """Each episode's next request, or None if it is over."""
         chat, sampling = self.engine.chat, self.sampling
         observed: dict[_Live, Transition] = {}
+        texts = []
         for item in due:
-            if transition := self._take(item.awaited.result(), item.episode):
+            transition = self._take(item.awaited.result(), item.episode)
+            if transition and (text := self._render(item, transition)) is not None:
                 observed[item] = transition
+                texts.append(text)
             else:
                 yield item, None
-        texts = [
-            chat.render(item.conversation.observe(transition), sampling.thinking, item.conversation.tools)
-            for item, transition in observed.items()
-        ]
         for (item, transition), prompt in zip(observed.items(), chat.encode(texts), strict=True):
             episode = item.episode
-            if len(prompt) >= self._context:
-                episode.ending = Ending.CONTEXT
-                episode.error = f"A prompt of {len(prompt):,} tokens leaves no room in a context of {self._context:,}."
+            if cause := _unfit(prompt, self._context):
+                episode.ending, episode.error = Ending.CONTEXT, cause
                 yield item, None
                 continue
             limit = min(sampling.max_tokens, transition.max_tokens or self._context, self._context - len(prompt))
@@ -140,8 +142,23 @@ class Rollout:
                 limit = min(limit, sampling.max_episode_tokens - episode.generated_tokens)
             lasting = len(prompt) - chat.rewritten_tail(sampling.thinking) if item.conversation.grows else 0
             seed = derive_seed(episode.seed, len(episode.turns))
-            episode.turns.append(Turn(transition.observation, array("i", prompt)))
+            episode.begin_turn(transition.observation, prompt)
             yield item, Request(item.number, episode.member, prompt, limit, seed, lasting)
+
+    def _render(self, item: _Live, transition: Transition) -> str | None:
+        """None if the episode ends here. A shape of chat that the template cannot show ends the run."""
+        chat, episode, thinking = self.engine.chat, item.episode, self.sampling.thinking
+        messages = item.conversation.observe(transition)
+        try:
+            text = chat.render(messages, thinking, item.conversation.tools)
+        except TextRefused as error:  # before the first turn, no reply can have caused that
+            episode.ending, episode.error = Ending.EXCEPTION if episode.turns else Ending.MACHINERY, str(error)
+            return None
+        if chat.far_exceeds(text, self._context):
+            episode.ending, episode.error = Ending.CONTEXT, _no_room(f"{len(text):,} characters", self._context)
+            return None
+        item.opened_thinking = chat.opened_thinking(messages, thinking)
+        return text
 
     def _take(self, result: Transition | Fault, episode: Episode) -> Transition | None:
         """Record the environment's answer, and return it if the episode goes on."""
@@ -172,6 +189,20 @@ class Rollout:
                 episode.reward, episode.success = reward, None if episode.success is None else 0.0
 
 
+def check_template(task: Task, samples: list[list[Transition]], skill: str, thinking: bool, chat: Chat) -> None:
+    """Refuse a task that the model's chat template cannot show whole. `samples` are those of `check_task`."""
+    for place, observation, tools in task.openings():
+        try:
+            chat.check(Conversation(skill).observe(Transition(observation)), thinking, tools)
+        except EsoptError as error:
+            raise EsoptError(f"{place}: {error}") from error
+    for transitions in samples:
+        conversation = Conversation(skill)
+        for transition in transitions:
+            chat.check(conversation.observe(transition), thinking, conversation.tools)
+            conversation.answer(MADE_UP_REPLY)
+
+
 def complete(
     engine: Engine,
     members: Sequence[Member | None],
@@ -180,12 +211,15 @@ def complete(
     seed: int = 0,
 ) -> list[Reply]:
     """One reply from each member to its own prompt, with no environment: for test-time search."""
-    tokens = engine.chat.encode([engine.chat.render(prompt, sampling.thinking) for prompt in prompts])
-    if len(tokens) != len(members):
-        raise EsoptError(f"complete() needs one prompt for each of the {len(members)} members; got {len(tokens)}.")
-    context = _context(engine, sampling)
-    if (longest := max(map(len, tokens), default=0)) >= context:
-        raise EsoptError(f"A prompt of {longest:,} tokens leaves no room in a context of {context:,}.")
+    if len(prompts) != len(members):
+        raise EsoptError(f"complete() needs one prompt for each of the {len(members)} members; got {len(prompts)}.")
+    chat, context = engine.chat, _context(engine, sampling)
+    texts = [chat.render(prompt, sampling.thinking) for prompt in prompts]
+    if huge := next((text for text in texts if chat.far_exceeds(text, context)), None):
+        raise EsoptError(_no_room(f"{len(huge):,} characters", context))
+    tokens = chat.encode(texts)
+    if cause := next(filter(None, (_unfit(prompt, context) for prompt in tokens)), None):
+        raise EsoptError(cause)
     replies: list[Reply] = []
     for group in _groups(engine, members):
         requests = [
@@ -193,7 +227,8 @@ def complete(
             for i, prompt in enumerate(tokens[group], group.start)
         ]
         replies += answer(engine, members[group], requests, sampling)[0]
-    return sorted(replies, key=lambda reply: reply.episode)
+    replies.sort(key=lambda reply: reply.episode)
+    return [_with_opening(r, chat.opened_thinking(prompts[r.episode], sampling.thinking)) for r in replies]
 
 
 def answer(
@@ -207,6 +242,21 @@ def answer(
         while decoder.busy:
             replies += decoder.step()
         return replies, decoder.computed_tokens
+
+
+def _with_opening(reply: Reply, opening: str) -> Reply:
+    """A reply that never leaves the thinking which the template opened would otherwise read as an answer."""
+    return replace(reply, text=opening + reply.text) if opening and unclosed_opening(opening + reply.text) else reply
+
+
+def _unfit(prompt: list[int], context: int) -> str | None:
+    if not prompt:
+        return "The prompt has no tokens for the model to continue."
+    return _no_room(f"{len(prompt):,} tokens", context) if len(prompt) >= context else None
+
+
+def _no_room(size: str, context: int) -> str:
+    return f"A prompt of {size} leaves no room in a context of {context:,} tokens."
 
 
 def _context(engine: Engine, sampling: SamplingConfig) -> int:

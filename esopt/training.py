@@ -3,25 +3,27 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from statistics import fmean, pstdev
 
 from esopt.accounting import Meter, success_rate, tally
 from esopt.config import Config
 from esopt.diagnostics import Diagnostics
 from esopt.engines import Engine
-from esopt.environments.protocol import import_named
+from esopt.environments.code import load_named
+from esopt.environments.fingerprints import code_fingerprint
 from esopt.episode import Episode, member_rewards, without_lost_problems
 from esopt.errors import EsoptError
 from esopt.evaluation import Scoreboard, score
 from esopt.history import Line, Origin
-from esopt.loading import Policy
+from esopt.loading import Policy, is_untouched
 from esopt.optimizer import Member
 from esopt.progress import episode_bar
 from esopt.reporting import Reporter, Summary
-from esopt.rollout import Rollout
-from esopt.run_directory import RunDirectory, default_path
+from esopt.rollout import Rollout, check_template
+from esopt.run_directory import RunDirectory, default_path, training_settings
 from esopt.seeds import derive_seed
 from esopt.tasks import Problem, Task, make_task
 from esopt.tasks.check import check_task
@@ -65,31 +67,39 @@ class Trainer(ABC):
     @classmethod
     def train(cls, config: Config, hook: Hook | None, engine: Engine | None, task: Task | None) -> Summary:
         """Check the task and the run directory, and only then load the model and do what is left of the run."""
-        hook = hook or (import_named(config.hook, "hook") if config.hook else None)
-        task = task or make_task(config.task)
+        hook = hook or (load_named(config.hook, "hook") if config.hook else None)
+        hook_code = code_fingerprint(hook) if hook else None
         run = RunDirectory(config.run_dir or default_path(config))
+        unnamed = {"object": type(task).__name__} if task and task.config != config.task else {}
+        config = run.settled(config)
+        task, last = task or make_task(config.task), config.schedule.generations
         reporter = Reporter(run, config.log)
-        with task.environments() as environments:
-            fingerprint = check_task(task, environments)
-            with run.locked():
-                run.check_settings(config)
-                run.check_task(fingerprint)
-                board = Scoreboard(run, config, task, config.eval.split)
-                last = config.schedule.generations
-                same_model = engine is None and (run.saved_settings() or {}).get("model") == asdict(config.model)
-                if same_model and len(run.history) == last and not board.missing(last, last):
-                    more = f"{config.sections[0]}.generations"
-                    log.info(f"{run.path} is finished already. To extend it, give it as run_dir with more {more}.")
-                else:
-                    with closing(Policy(config, run.history, engine)) as policy:
-                        origin = run.history.origin or Origin(policy.base, fingerprint, last)
-                        rollout = policy.rollout(task, environments, config.sampling)
-                        trainer = cls(config, origin, policy, rollout, board, reporter, hook)
-                        run.save_settings(replace(config, run_dir=None))
-                        verb = "Resuming" if run.history else "Training"
-                        log.info(f"{verb} {config.model.name} on {config.task.name} in {run.path}")
-                        trainer.run_to_end()
-                return reporter.finish(config.eval.split, board.scores)
+        with task.environments() as environments, ExitStack() as stack:
+            trial = check_task(task, environments)
+            stack.enter_context(run.locked())
+            run.check_settings(config)
+            run.check_task(trial.fingerprints)
+            run.check_hook(hook_code, last)
+            board = Scoreboard(run, config, task, config.eval.split)
+            finished = len(run.history) == last and not board.missing(last, last)
+            same_model = engine is None and (run.saved_settings() or {}).get("model") == asdict(config.model)
+            if not (finished and same_model and is_untouched(config, run.history)):
+                check = partial(check_template, task, trial.samples, config.skill, config.sampling.thinking)
+                policy = stack.enter_context(closing(Policy(config, run.history, engine, check)))
+                settings = training_settings(config.in_use())
+                origin = Origin(policy.base, trial.fingerprints | unnamed, last, settings, hook_code)
+                origin = run.history.origin.completed_by(origin) if run.history.origin else origin
+                rollout = policy.rollout(task, environments, config.sampling)
+                trainer = cls(config, origin, policy, rollout, board, reporter, hook)
+                run.save_settings(replace(config, run_dir=None))
+                if not finished or engine:  # an engine that was given ends with the trained weights
+                    verb = "Resuming" if run.history else "Training"
+                    log.info(f"{verb} {config.model.name} on {config.task.name} in {run.path}")
+                    trainer.run_to_end()
+            if finished:
+                more = f"{config.sections[0]}.generations"
+                log.info(f"{run.path} is finished already. To extend it, give it as run_dir with more {more}.")
+            return reporter.finish(config.eval.split, board.scores)
 
     def generation(self) -> Line:
         """Ask for members, roll out, score, tell, record."""
@@ -122,7 +132,7 @@ class Trainer(ABC):
             **self.task.review(kept),
             **line.stats,
         }
-        self.record(replace(line, stats=stats, origin=self.origin if number == 1 else None))
+        self.record(replace(line, stats=stats, origin=None if self.origin == self.history.origin else self.origin))
         self.reporter.generation(episodes)
         return self.history.records[-1]
 
@@ -171,7 +181,16 @@ class Trainer(ABC):
             self.reporter.evaluation(split, result, episodes)
 
     def _call_hook(self, generation: Generation) -> str | None:
-        skill = self.hook(generation) if self.hook else None
+        if not self.hook:
+            return None
+        weights = self.engine.checksum()
+        skill = self.hook(generation)
+        if self.engine.checksum() != weights:
+            raise EsoptError(
+                f"Stopping: the hook changed the model's weights in generation {generation.number}. The history cannot "
+                "record that, so evaluation and export would get another model. A hook may change only the skill."
+            )
         if not isinstance(skill, str | None):
             raise EsoptError(f"A hook must return the new skill as text, or None; it returned {skill!r:.200}.")
+        skill = skill and skill.encode(errors="replace").decode()  # half a surrogate pair cannot be saved
         return None if skill == generation.skill else skill

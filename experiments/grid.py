@@ -68,8 +68,9 @@ class Grid:
         """Returns the rows of the cells that succeed, and puts them in `table`.csv beside those of other cells."""
         path, found = self.out / f"{table}.csv", []
         read_rows(path)  # a damaged table shows before hours of work, and not after
-        for cell in cells:
-            self._check_inputs(self.folder(table, cell), cell)
+        if stale := [cause for cell in cells if (cause := self._staleness(self.folder(table, cell), cell))]:
+            advice = "To run anew, give other runs=DIR, or delete those folders and the .json file beside each."
+            raise esopt.EsoptError("\n".join(["These cells are stale:", *stale, advice]))
         if self.launcher:
             self._launch(self.launcher, table, cells)
         threads = ThreadPoolExecutor(self.jobs)
@@ -101,12 +102,13 @@ class Grid:
             lines = ["These cells failed. The same command tries them again.", *self.failed]
             raise esopt.EsoptError("\n  ".join(lines))
 
-    def _check_inputs(self, folder: Path, cell: Cell) -> None:
+    def _staleness(self, folder: Path, cell: Cell) -> str | None:
         named, noted = [cell.arguments, cell.reads], Path(f"{folder}.inputs")
         if not Path(f"{folder}.json").exists():
-            self._inputs.note(named, noted)
-        elif changed := self._inputs.changed(named, noted):
-            raise esopt.EsoptError(f"{folder} finished before a change to {changed}. To run anew, give other runs=DIR.")
+            self._inputs.note(cell.work, named, noted)
+        elif changed := self._inputs.changed(cell.work, named, noted):
+            return f"  {folder} finished before a change to {changed}."
+        return None
 
     def _launch(self, launcher: esopt.Launcher, table: str, cells: Sequence[Cell]) -> None:
         commands = {}

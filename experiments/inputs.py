@@ -1,16 +1,20 @@
-"""What a cell reads besides its arguments: presets, task files and model folders."""
+"""What a cell depends on besides its arguments: presets, task files, model folders, and task and grading code."""
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import esopt
+from esopt.environments.fingerprints import code_fingerprint
 from esopt.files import write_whole
 
 PATH_KEYS = ("task.train", "task.eval", "task.validation", "model.name")
+CODE_KEYS = ("task.env", "task.reward", "hook")
+EXPERIMENTS = Path(__file__).resolve().parent
+PLANS = ("__main__.py", "protocol.py", "tables.py")  # they reach a cell through its arguments
 
 
 class Inputs:
@@ -18,22 +22,35 @@ class Inputs:
 
     def __init__(self) -> None:
         self._preset, self._content = cache(_preset), cache(_content)
+        self._code = cache(lambda code: code_fingerprint(code, skip=_is_machinery))
 
-    def note(self, arguments: Any, path: Path) -> None:
-        write_whole(path, json.dumps(self._read(arguments)))
+    def note(self, work: Callable[..., Any], arguments: Any, path: Path) -> None:
+        write_whole(path, json.dumps(self._read(work, arguments)))
 
-    def changed(self, arguments: Any, path: Path) -> str | None:
-        """The first that is not as it was noted."""
-        noted = json.loads(path.read_bytes()) if path.exists() else {}
-        return next(_differences(noted, self._read(arguments)), None)
+    def changed(self, work: Callable[..., Any], arguments: Any, path: Path) -> str | None:
+        """The first that is not as it was noted. Any that were never noted are noted now."""
+        noted, now = json.loads(path.read_bytes()) if path.exists() else {}, self._read(work, arguments)
+        if now.keys() - noted.keys():
+            write_whole(path, json.dumps(now | noted))
+        return next(_differences(noted, now), None)
 
-    def _read(self, arguments: Any) -> dict[str, Any]:
+    def _read(self, work: Callable[..., Any], arguments: Any) -> dict[str, Any]:
         given = dict(argument.partition("=")[::2] for argument in _strings(arguments))
         paths = [Path(given[key]).expanduser() for key in PATH_KEYS if key in given]
         found: dict[str, Any] = {str(path): self._content(path) for path in paths if path.exists()}
         if "preset" in given:
-            found[f"preset {given['preset']}"] = self._preset(given["preset"], given.get("method"))
-        return found
+            found[f"preset {given['preset']}"] = preset = self._preset(given["preset"], given.get("method"))
+            given = {f"task.{key}": value for key, value in preset["task"].items()} | {"hook": preset["hook"]} | given
+        found |= {f"the code of {given[key]}": self._code(given[key]) for key in CODE_KEYS if given.get(key)}
+        return found | {"the code that runs and grades it": self._code(work)}
+
+
+def _is_machinery(file: Path) -> bool:
+    """What all experiments share changes with esopt's releases, and makes no result stale."""
+    shared = file.parent == EXPERIMENTS or any(
+        file.is_relative_to(EXPERIMENTS.with_name(n)) for n in ("analysis", "baselines")
+    )
+    return shared or (file.parent.parent == EXPERIMENTS and file.name in PLANS)
 
 
 def _strings(arguments: Any) -> Iterator[str]:

@@ -99,5 +99,5 @@ def test_a_result_does_not_pass_for_that_of_changed_inputs(file, harmless, edite
     Path(file).write_text(harmless)
     assert command() == rows != []
     Path(file).write_text(edited)
-    with pytest.raises(EsoptError, match=f"a change to {named}. To run anew"):
+    with pytest.raises(EsoptError, match=f"a change to {named}.\nTo run anew"):
         command()

@@ -179,7 +179,8 @@ def test_batches_do_not_depend_on_timing(play, load):
 
 def test_rewards_are_computed_on_a_main_thread(load):
     Path("rows.csv").write_text("prompt,answer\nWho?,007\nWhat?,7\n")
-    task = esopt.make_task(esopt.PromptsConfig(train="rows.csv", eval="rows.csv", reward=f"{ENVS}:on_main_thread"))
+    files = {"train": "rows.csv", "eval": "rows.csv", "held_out": 0}
+    task = esopt.make_task(esopt.PromptsConfig(**files, reward=f"{ENVS}:on_main_thread"))
     with task.environments() as environments:
         [episodes] = esopt.Rollout(load(), task, environments, SAMPLING).play([None], PROBLEMS[:2], 0)
     assert [(episode.reward, episode.success) for episode in episodes] == [(1, 1), (0, 0)]

@@ -330,7 +330,7 @@ def test_a_run_directory_of_format_1_still_opens(model_folder):
     [
         (lambda lines: [lines[0][:40] + "\n", lines[1]], "line 1 is damaged"),
         (lambda lines: lines[1:], "expected generation 1"),
-        (lambda lines: [json.dumps(json.loads(lines[0]) | {"format": 2}) + "\n"], "Upgrade esopt"),
+        (lambda lines: [json.dumps(json.loads(lines[0]) | {"format": 99}) + "\n"], "Upgrade esopt"),
     ],
 )
 def test_a_damaged_or_newer_history_is_refused(damage, cause):

@@ -4,13 +4,14 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from safetensors import SafetensorError
 
 from esopt.config import Config
 from esopt.errors import EsoptError
-from esopt.evaluation import as_config, choose
+from esopt.evaluation import as_config, choose, chosen_skill
 from esopt.files import exclusive
 from esopt.loading import Policy, base_model
 from esopt.model_files import SKILL, download_side_files
@@ -19,7 +20,7 @@ from esopt.seeds import digest
 RUN_FOLDERS = ("weights", "state", "episodes", "tensorboard")  # training writes and deletes in these
 
 
-def export(run: Config | str | Path, out: str | Path, generation: int | str = "last") -> Path:
+def export(run: Config | str | Path, out: str | Path, generation: int | str = "last", skill: str | None = None) -> Path:
     """The base model's folder with the trained weights, which loads in the run's dtype."""
     config, out = as_config(run), Path(out).expanduser()
     # Finding the best generation replays the history, so it waits until all else has been checked.
@@ -36,11 +37,11 @@ def export(run: Config | str | Path, out: str | Path, generation: int | str = "l
         if (size := most_bytes(checkpoint)) > (free := shutil.disk_usage(draft).free):
             raise EsoptError(f"Cannot write {out}: it needs {size / 1e6:,.1f} MB, and {free / 1e6:,.1f} MB are free.")
         _, number = choose(config, generation)
-        engine = checkpoint.engine(config.batch, history.path.parent)
-        policy = Policy(config, history, engine)
+        policy = Policy(replace(config, engine="transformers", workers=1), history)
+        policy.fixed_skill = chosen_skill(config, skill)
         policy.advance(number)
         with _writing(out):
-            write_model(checkpoint, engine.model, draft)
+            write_model(checkpoint, policy.model, draft)
             if policy.skill:
                 (draft / SKILL).write_text(policy.skill, encoding="utf-8")
     return out

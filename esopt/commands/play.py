@@ -2,24 +2,26 @@
 
 from dataclasses import replace
 
-from esopt.chat import Message
 from esopt.config import Config
 from esopt.environments.protocol import Fault, Observation
 from esopt.episode import Conversation
 from esopt.errors import EsoptError
 from esopt.evaluation import playing
+from esopt.messages import Message
 from esopt.tasks import Problem, Task, make_task
 from esopt.terminal import printable
 
 
-def play(config: Config, watch: bool, problem: int = 0, generation: int | str = "last") -> None:
+def play(
+    config: Config, watch: bool, problem: int = 0, generation: int | str = "last", skill: str | None = None
+) -> None:
     task = make_task(config.task)
     seeds = task.seeds("train")
     if not (isinstance(problem, int) and 0 <= problem < len(seeds)):
         raise EsoptError(f"problem must be a number from 0 to {len(seeds) - 1}, not {problem}.")
     chosen = Problem("train", seeds[problem])
     if watch:
-        _watch(replace(config, workers=1), chosen, generation)
+        _watch(replace(config, workers=1), chosen, generation, skill)
     else:
         _by_hand(task, chosen, config.skill)
 
@@ -49,8 +51,8 @@ def _by_hand(task: Task, problem: Problem, skill: str) -> None:
             conversation.answer(reply)
 
 
-def _watch(config: Config, problem: Problem, generation: int | str) -> None:
-    with playing(config, generation) as (rollout, _):
+def _watch(config: Config, problem: Problem, generation: int | str, skill: str | None) -> None:
+    with playing(config, generation, skill) as (rollout, _):
         [[episode]] = rollout.play([None], [problem], config.seed)
     for turn in episode.turns:
         _show(turn.observation)

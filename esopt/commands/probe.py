@@ -47,14 +47,19 @@ class Probe:
         return "\n".join([header, f"{0:>8} {self.base_reward:>8.3f}", *rows, advice])
 
 
-def probe(config: Config | str | Path, sigmas: Sequence[float] = SIGMAS, generation: int | str = "last") -> Probe:
+def probe(
+    config: Config | str | Path,
+    sigmas: Sequence[float] = SIGMAS,
+    generation: int | str = "last",
+    skill: str | None = None,
+) -> Probe:
     """Every sigma gets the same noise, training problems and sampling seeds."""
     config = as_config(config)
     if not (isinstance(sigmas, list | tuple) and sigmas and all(isinstance(s, int | float) and s > 0 for s in sigmas)):
         raise EsoptError(f"sigmas must be a list of numbers above 0, such as [1e-3,3e-3], not {sigmas}.")
     es, trials = config.es, []
     with (
-        playing(config, generation) as (rollout, _),
+        playing(config, generation, skill) as (rollout, _),
         episode_bar(rollout, (len(sigmas) * es.population + 1) * es.batch),
     ):
         problems = rollout.task.training_problems(config.seed, 0, es.batch)

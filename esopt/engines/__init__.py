@@ -61,3 +61,7 @@ class Engine(Protocol):
 
     def fingerprint(self) -> str:
         """A hash of the current weights."""
+
+    def checksum(self) -> str:
+        """Changes when the weights do. It may be quicker than `fingerprint`, and need not be portable."""
+        return self.fingerprint()

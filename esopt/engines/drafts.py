@@ -40,12 +40,13 @@ class Finisher:
         """Add the token, and return the reply if that ends it."""
         draft.tokens.append(token)
         stops, length = self.config.stop, draft.reply_length
-        tail = self.chat.decode(draft.tokens[-min(self._stop_span, length) :]) if stops else ""
+        span = min(self._stop_span, length)
+        tail = self.chat.decode(draft.tokens[-span:], after=draft.tokens[-span - 1]) if stops else ""
         at_end_token = token in self.end_tokens
         stopped = at_end_token or any(stop in tail for stop in stops)
         if not stopped and length < draft.request.max_tokens:
             return None
         tokens = draft.tokens[-length:].tolist()
-        text = self.chat.decode(tokens[:-1] if at_end_token else tokens)
+        text = self.chat.decode(tokens[:-1] if at_end_token else tokens, after=draft.request.prompt[-1])
         end = min((text.index(stop) for stop in stops if stop in text), default=len(text))
         return Reply(draft.request.episode, tokens, text[:end], cut_off=not stopped)

@@ -1,21 +1,22 @@
 """Gymnasium's protocol over text: calling an environment, and checking what it returns."""
 
 import contextlib
-import importlib
 import json
 import math
-import sys
-import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from pathlib import Path
 from typing import Any, Literal
 
+from esopt.config import MAX_REWARD
+from esopt.environments.code import describe
 from esopt.errors import EsoptError
+from esopt.messages import check_messages
 
 Factory = Callable[[], Any]  # makes one environment, and can be pickled
 Observation = str | list[dict[str, Any]]
+
+MAX_CHARACTERS = 20_000_000  # of an observation. No context holds as much, so it is not even copied.
 
 
 @dataclass(frozen=True)
@@ -33,16 +34,19 @@ class Transition:
 class Fault:
     """`machinery` is never the reply's doing, and `protocol` is a mistake in the environment that ends the run."""
 
-    kind: Literal["exception", "timeout", "machinery", "protocol"]
+    kind: Literal["exception", "timeout", "context", "machinery", "protocol"]
     detail: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "detail", self.detail.encode(errors="backslashreplace").decode())  # lone surrogates
 
 
 class StepTimeout(BaseException):
     """Not an Exception, so that an environment's own `except Exception` does not swallow it."""
 
 
-class _BadReward(Exception):
-    pass
+class _Unusable(Exception):
+    """Its argument is the fault."""
 
 
 class Instance:
@@ -68,8 +72,8 @@ class Instance:
             observation, reward, terminated, truncated, info = _unpack(self._environment.step(reply), "step", fields)
             done = bool(terminated or truncated)
             success = None if info.get("success") is None else _finite(info["success"], 'info["success"]')
-            if done and not isinstance(observation, str):
-                observation = ""  # nobody answers the last observation, so anything goes
+            if done:  # nobody answers the last observation, so anything goes
+                observation, info = observation[:100_000] if isinstance(observation, str) else "", {}
             return Transition(*_prompt_parts(observation, info), _finite(reward, "The reward"), done, success)
         except (Exception, SystemExit, StepTimeout) as error:
             return _fault(error)
@@ -88,29 +92,43 @@ def _unpack(result: Any, method: str, fields: str) -> tuple[Any, ...]:
 
 
 def _prompt_parts(observation: Any, info: Mapping[str, Any]) -> tuple[Observation, str, list[Any] | None, int | None]:
-    is_chat = isinstance(observation, list) and all(isinstance(m, dict) and "role" in m for m in observation)
-    if not (isinstance(observation, str) or (is_chat and observation)):
+    if not (isinstance(observation, str | list) and observation != []):
         raise EsoptError(f"An observation must be a string or a list of chat messages, not {observation!r:.200}.")
+    if (size := _characters([observation, info.get("suffix")])) > MAX_CHARACTERS:
+        raise _Unusable(Fault("context", f"An observation of {size:,} characters fits no context."))
+    if not ((tools := info.get("tools")) is None or isinstance(tools, list | tuple)):
+        raise EsoptError(f'info["tools"] must be a list of tool schemas, not {tools!r:.200}.')
     if not ((limit := info.get("max_tokens")) is None or (isinstance(limit, Integral) and int(limit) > 0)):
         raise EsoptError(f'info["max_tokens"] must be a whole number above 0, not {limit!r:.200}.')
     try:  # a copy, since an environment may go on to edit its own list, and plain data, since it changes process
-        copied = json.dumps([observation, str(info.get("suffix") or ""), info.get("tools")], ensure_ascii=False)
-    except TypeError as error:
+        copied = json.dumps([observation, str(info.get("suffix") or ""), tools], ensure_ascii=False)
+    except (TypeError, ValueError) as error:
         raise EsoptError(f'Chat messages and info["tools"] must be plain JSON data: {error}') from error
     observation, suffix, tools = json.loads(copied.encode(errors="replace"))  # tokenizers refuse lone surrogates
+    if isinstance(observation, list):
+        check_messages(observation)
     return observation, suffix, tools, None if limit is None else int(limit)
 
 
+def _characters(value: Any) -> int:
+    if isinstance(value, list | dict):
+        return sum(map(_characters, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str) else 0
+
+
 def _finite(value: Any, what: str) -> float:
-    with contextlib.suppress(TypeError, ValueError):
-        if math.isfinite(value):
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if math.fabs(value) <= MAX_REWARD:
             return float(value)
-    raise _BadReward(f"{what} must be a finite number, but was {value!r:.200}.")
+    allowed = f"a finite number, from -{MAX_REWARD:g} to {MAX_REWARD:g}"
+    raise _Unusable(Fault("machinery", f"{what} must be {allowed}, but was {value!r:.200}."))
 
 
 def _fault(error: BaseException) -> Fault:
-    if isinstance(error, EsoptError | _BadReward):
-        return Fault("protocol" if isinstance(error, EsoptError) else "machinery", str(error))
+    if isinstance(error, _Unusable):
+        return error.args[0]
+    if isinstance(error, EsoptError):
+        return Fault("protocol", str(error))
     detail = describe(error)
     cause: BaseException | None = error
     while cause is not None:  # HTTP clients wrap these in classes of their own
@@ -118,30 +136,3 @@ def _fault(error: BaseException) -> Fault:
             return Fault("machinery", detail)
         cause = cause.__context__
     return Fault("timeout" if isinstance(error, StepTimeout) else "exception", detail)
-
-
-def describe(error: BaseException) -> str:
-    """The exception, with the frames of the user's own code."""
-    ours = (f"{Path(__file__).parents[1]}/", f"{Path(importlib.__file__).parent}/", "<frozen")
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
-    return "".join(traceback.format_list(frames[-8:]) + traceback.format_exception_only(error)).rstrip()[-4000:]
-
-
-def import_named(name: str, key: str) -> Any:
-    """The callable that `module:attribute` or `path/file.py:attribute` names. `key` is the setting that holds it."""
-    location, _, attribute = name.rpartition(":")
-    if not (location and attribute):
-        raise EsoptError(f"{key} must look like my_module:name or path/my_file.py:name, not {name!r}.")
-    if location.endswith(".py"):
-        if not (file := Path(location)).is_file():
-            raise EsoptError(f"{key}: there is no file {location}.")
-        location = file.stem
-        if str(file.parent) not in sys.path:
-            sys.path.insert(0, str(file.parent))
-    try:
-        module = importlib.import_module(location)
-    except Exception as error:
-        raise EsoptError(f"{key}: cannot import {location}.\n{describe(error)}") from error
-    if not callable(found := getattr(module, attribute, None)):
-        raise EsoptError(f"{key}: {getattr(module, '__file__', location)} has no class or function {attribute}.")
-    return found

@@ -19,6 +19,7 @@ from esopt.environments.hosts import Host
 from esopt.environments.protocol import Factory, Fault, Transition
 
 RETRY_PAUSES = (0.0, 0.25)  # seconds
+FINAL = ("protocol", "context")  # kinds of fault that no retry cures
 
 
 class Environments:
@@ -67,6 +68,7 @@ class Session:
         if isinstance(result, Fault) and retry:
             result = self._retry(result)
         if isinstance(result, Transition):
+            result = _sharing(result, self._seen[-1]) if self._seen else result
             self._seen.append(result)
             if result.done:
                 self.environments.known_good = self
@@ -74,7 +76,7 @@ class Session:
 
     def _retry(self, fault: Fault) -> Transition | Fault:
         for pause in RETRY_PAUSES:
-            if fault.kind == "protocol":
+            if fault.kind in FINAL:
                 return fault
             time.sleep(pause)
             result = self._replay()
@@ -84,7 +86,7 @@ class Session:
             if recurred and self._machinery_works():
                 return result
             fault = result
-        return fault if fault.kind == "protocol" else replace(fault, kind="machinery")
+        return fault if fault.kind in FINAL else replace(fault, kind="machinery")
 
     def _replay(self) -> Transition | Fault:
         """Bring a fresh environment to the latest reply. Only a fault on that very reply keeps its kind."""
@@ -98,7 +100,7 @@ class Session:
             result = self.host.step(self.number, reply) or Fault("machinery", "the environment's process was lost")
         if isinstance(result, Fault):
             on_latest_reply = self._replies and len(earlier) == len(self._replies)
-            return result if on_latest_reply or result.kind == "protocol" else replace(result, kind="machinery")
+            return result if on_latest_reply or result.kind in FINAL else replace(result, kind="machinery")
         if any(now != then for now, then in zip(earlier, self._seen, strict=False)):
             return Fault("machinery", "after a failure, the same seed and replies gave different observations")
         return result
@@ -113,3 +115,12 @@ class Session:
             return isinstance(control._replay(), Transition)
         finally:
             self.host.close(control.number)
+
+
+def _sharing(new: Transition, old: Transition) -> Transition:
+    """An environment may give the whole chat every turn. What it repeats is kept in memory once."""
+    observation = new.observation
+    if isinstance(observation, list) and isinstance(old.observation, list):
+        earlier = [was if was == now else now for was, now in zip(old.observation, observation, strict=False)]
+        observation = earlier + observation[len(earlier) :]
+    return replace(new, observation=observation, tools=old.tools if old.tools == new.tools else new.tools)

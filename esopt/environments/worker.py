@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from esopt.environments import code
-from esopt.environments.protocol import Fault, Instance, StepTimeout, import_named
+from esopt.environments.protocol import Fault, Instance, StepTimeout
 from esopt.errors import EsoptError
 from esopt.processes import kill_started_since
 
@@ -33,7 +33,7 @@ class Worker:
         """Import the user's code, and return a hash of it."""
         ours = set(sys.modules)
         try:
-            import_named(name, key)
+            code.import_named(name, key)
         except EsoptError as error:
             return Fault("protocol", str(error))
         location = name.rpartition(":")[0]

@@ -1,7 +1,7 @@
 """Tasks: numbered problems in three splits, each played in an environment of its own."""
 
 from esopt.config import CluesConfig, CustomConfig, GymConfig, PromptsConfig, SudokuConfig, TaskConfig
-from esopt.environments.protocol import import_named
+from esopt.environments.code import load_named
 from esopt.errors import EsoptError
 from esopt.tasks.base import Problem, Task
 from esopt.tasks.clues import CluesTask
@@ -21,7 +21,7 @@ _TASKS: dict[type[TaskConfig], type[Task]] = {
 
 def make_task(config: TaskConfig) -> Task:
     if isinstance(config, CustomConfig):
-        kind = import_named(config.env, "task.env")
+        kind = load_named(config.env, "task.env")
         if not (isinstance(kind, type) and issubclass(kind, Task)):
             raise EsoptError("task=custom needs a subclass of esopt.Task as task.env. Environments go with task=gym.")
         return kind(config)

@@ -3,12 +3,12 @@
 import os
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from esopt.config import UserCodeConfig
 from esopt.environments.hosts import InlineHost, ProcessHost
-from esopt.environments.protocol import Factory
+from esopt.environments.protocol import Factory, Observation
 from esopt.environments.sessions import Environments
 from esopt.seeds import derive_seed
 
@@ -46,6 +46,14 @@ class Task(ABC):
     def identity(self, item: Any) -> str:
         """Equal for two items of `data` that pose the same problem."""
         return str(item)
+
+    def openings(self) -> Iterable[tuple[str, Observation, list[Any] | None]]:
+        """The place, prompt and tools of each row in a task's files, to be checked against the chat template."""
+        return ()
+
+    def code(self) -> list[Any]:
+        """The classes, functions and `module:name`s that make its problems and rewards."""
+        return [type(self)]
 
     def environments(self) -> Environments:
         return Environments([InlineHost()])
@@ -85,6 +93,9 @@ class UserCodeTask(Task):
     def __init__(self, config: UserCodeConfig) -> None:
         super().__init__(config)
         self.slow = config.slow
+
+    def code(self) -> list[Any]:
+        return [type(self), getattr(self.config, self.code_key)]
 
     def environments(self) -> Environments:
         config = self.config

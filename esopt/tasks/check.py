@@ -1,10 +1,11 @@
 """Tries a task out before any model loads."""
 
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
+from esopt.environments.fingerprints import code_fingerprint
 from esopt.environments.hosts import ProcessHost
-from esopt.environments.protocol import Fault
+from esopt.environments.protocol import Fault, Transition
 from esopt.environments.sessions import Environments
 from esopt.errors import EsoptError
 from esopt.seeds import digest
@@ -13,13 +14,20 @@ from esopt.tasks.base import ENDLESS, Problem, Task
 log = logging.getLogger(__name__)
 
 SAMPLE = 16  # problems of each split
+MADE_UP_REPLY = "Hello."
 
 
-def check_task(task: Task, environments: Environments) -> dict[str, Any]:
-    """Refuse a broken task, warn of a doubtful one, and return the hashes by which a run knows it again."""
-    code = code_fingerprint(environments)
+class Trial(NamedTuple):
+    fingerprints: dict[str, Any]  # by which a run knows the task again
+    samples: list[list[Transition]]  # the starts of some episodes, with a made-up reply between the transitions
+
+
+def check_task(task: Task, environments: Environments) -> Trial:
+    """Refuse a broken task, and warn of a doubtful one."""
+    code = imported_fingerprint(environments)
     train, held_out = ([Problem(split, seed) for seed in task.seeds(split)[:SAMPLE]] for split in ("train", "eval"))
-    first, again, evaluated = (_first_prompts(task, environments, problems) for problems in (train, train, held_out))
+    starts = [_starts(task, environments, problems) for problems in (train, train, held_out)]
+    first, again, evaluated = ([s and digest([s.observation, s.suffix]) for s in found] for found in starts)
     if any(a and b and a != b for a, b in zip(first, again, strict=True)):
         log.warning(
             "One seed gave two different problems, so members would be compared on unequal ones. "
@@ -35,18 +43,19 @@ def check_task(task: Task, environments: Environments) -> dict[str, Any]:
             f"{repeated} of {SAMPLE} evaluation problems open exactly as a training problem does. Unless they "
             "differ in hidden state, evaluation is not held out; task.eval_args can keep them apart."
         )
-    _check_step(task, environments, train[0])
-    return {"code": code, "data": digest(task.data("train")), "problems": first}
+    samples = [[start] for start in (*starts[0], *starts[2]) if start] + [_check_step(task, environments, train[0])]
+    hashes = {"code": code, "sources": code_fingerprint(*task.code()), "data": digest(task.data("train"))}
+    return Trial(hashes | {"problems": first}, samples)
 
 
-def code_fingerprint(environments: Environments) -> str | None:
-    """Starts all the processes at once. None if the task runs no code of the user's."""
+def imported_fingerprint(environments: Environments) -> str | None:
+    """Of the code that the environment processes import. It starts them all at once. None if there are none."""
     starting = [host.submit(host.code_fingerprint) for host in environments.hosts if isinstance(host, ProcessHost)]
     fingerprints = [future.result() for future in starting]
     return fingerprints[0] if fingerprints else None
 
 
-def _first_prompts(task: Task, environments: Environments, problems: list[Problem]) -> list[str | None]:
+def _starts(task: Task, environments: Environments, problems: list[Problem]) -> list[Transition | None]:
     sessions = [environments.open(task.factory(problem), problem.seed) for problem in problems]
     results = [future.result() for future in [session.advance() for session in sessions]]
     for session in sessions:
@@ -54,16 +63,17 @@ def _first_prompts(task: Task, environments: Environments, problems: list[Proble
     faults = [result for result in results if isinstance(result, Fault)]
     if len(faults) == len(results) or any(fault.kind == "protocol" for fault in faults):
         raise EsoptError(f"The environment cannot start an episode:\n{faults[0].detail}")
-    return [None if isinstance(result, Fault) else digest([result.observation, result.suffix]) for result in results]
+    return [None if isinstance(result, Fault) else result for result in results]
 
 
-def _check_step(task: Task, environments: Environments, problem: Problem) -> None:
+def _check_step(task: Task, environments: Environments, problem: Problem) -> list[Transition]:
     """Only the form of the answer is checked: a made-up reply may well be refused."""
     session = environments.open(task.factory(problem), problem.seed)
-    result = session.advance().result()
+    result = first = session.advance().result()
     if not isinstance(result, Fault):
-        result = session.advance("Hello.", retry=False).result()
+        result = session.advance(MADE_UP_REPLY, retry=False).result()
     environments.close(session)
     environments.known_good = None  # a made-up reply proves little about the machinery
     if isinstance(result, Fault) and result.kind == "protocol":
         raise EsoptError(result.detail)
+    return [seen for seen in (first, result) if isinstance(seen, Transition) and not seen.done]

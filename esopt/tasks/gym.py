@@ -4,7 +4,8 @@ from functools import partial
 from typing import Any
 
 from esopt.config import GymConfig
-from esopt.environments.protocol import Factory, import_named
+from esopt.environments.code import import_named
+from esopt.environments.protocol import Factory
 from esopt.errors import EsoptError
 from esopt.tasks.base import Problem, UserCodeTask
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import esopt
-from esopt.engines import Decoder, Reply, Request
+from esopt.engines import Decoder, Engine, Reply, Request
 
 
 class Reference(esopt.TransformersEngine):
@@ -90,7 +90,7 @@ class Inference(esopt.TransformersEngine):
         """Inference has no update."""
 
 
-class Timed:
+class Timed(Engine):
     """Wraps an engine, and adds up the seconds that it spends perturbing, restoring and updating."""
 
     def __init__(self, engine: esopt.TransformersEngine) -> None:

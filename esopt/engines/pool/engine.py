@@ -50,6 +50,9 @@ class Pool:
         self._fingerprint = self._fingerprint or self.team.agreed("fingerprint")
         return self._fingerprint
 
+    def checksum(self) -> str:
+        return self.team.agreed("checksum")
+
     def peaks(self) -> dict[str, int]:
         """Of the worker that needed most, since this was last asked."""
         reports = self.team.ask_all("peaks")

@@ -15,7 +15,7 @@ from esopt.environments.hosts import ProcessHost
 from esopt.environments.sessions import Environments
 from esopt.errors import EsoptError
 from esopt.tasks.base import Task, UserCodeTask
-from esopt.tasks.check import code_fingerprint
+from esopt.tasks.check import imported_fingerprint
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Parcel:
         except Exception as error:
             raise EsoptError(f"Workers need a task that can be pickled: {error}") from error
         own = [str(folder) for folder in folders if not is_library(folder)]
-        return cls(pickled, own, files, code_fingerprint(environments))
+        return cls(pickled, own, files, imported_fingerprint(environments))
 
     @contextmanager
     def opened(self) -> Iterator[tuple[Task, Environments]]:
@@ -54,6 +54,6 @@ class Parcel:
             sys.path[:] = [*self.folders, *sys.path, copies]
             task = cloudpickle.loads(self.task)
             with task.environments() as environments:
-                if code_fingerprint(environments) != self.fingerprint:
+                if imported_fingerprint(environments) != self.fingerprint:
                     raise EsoptError("A worker finds other code for the task than the run began with.")
                 yield task, environments

@@ -135,7 +135,7 @@ class Team:
                 self._description, base = description, description.base
                 model = replace(self._config.model, revision=base["revision"], dtype=base["dtype"])
                 self._config = replace(self._config, model=model)
-            if description.base != self._description.base:
+            if description.base | {"stamp": ""} != self._description.base | {"stamp": ""}:  # copies have their own
                 raise EsoptError(f"Workers hold different models: {self._description.base} and {description.base}.")
             hand.writes = not any(other.writes and other.node == hand.node for other in self._hands)
 
