@@ -47,7 +47,7 @@ def _by_stored_name(base: Checkpoint, model: Any) -> dict[str, Tensor]:
     """Undoes what loading did: renaming, fusing experts, and adding or removing the backbone's prefix."""
     prefix = f"{model.base_model_prefix}."
     tensors = revert_weight_conversion(model, dict(model.named_parameters(remove_duplicate=False)))
-    placed = {}
+    placed: dict[str, Tensor] = {}
     for name, tensor in tensors.items():
         spellings = (name, name.removeprefix(prefix), prefix + name)
         placed |= {spelling: tensor for spelling in spellings if spelling in base.tensors}
