@@ -6,6 +6,7 @@ from pathlib import Path
 
 import esopt
 from esopt import EsoptError
+from esopt.processes import ending_descendants
 
 ROOT = Path(__file__).parents[1]
 SCALES = ("smoke", "desk", "paper")
@@ -14,7 +15,8 @@ SCALES = ("smoke", "desk", "paper")
 def run(main: Callable[[], object]) -> None:
     """What a user can fix is shown without a traceback."""
     try:
-        main()
+        with ending_descendants():
+            main()
     except (EsoptError, OSError) as error:
         raise SystemExit(str(error)) from error
     except KeyboardInterrupt:

@@ -25,7 +25,7 @@ def measure(tuned: Any, base: Any, episodes: list[esopt.Episode]) -> Row:
         "sampled_reward": fmean(episode.reward for episode in episodes),
         "sampled_success": fmean(bool(episode.success) for episode in episodes),
         "sampled_tokens": fmean(episode.generated_tokens for episode in episodes),
-        "sampled_empty": fmean(not episode.turns[0].reply.strip() for episode in episodes),
+        "sampled_empty": fmean(not esopt.final_answer(episode.turns[0].reply).strip() for episode in episodes),
         "kl": fmean(estimates),
         "kl_exact": fmean(exact),
     }

@@ -23,7 +23,7 @@ def blocks(page, language):
 
 @pytest.fixture(autouse=True)
 def tiny_default_model(monkeypatch, model_folder):
-    monkeypatch.setattr("esopt.checkpoint._locate", lambda _: (Path(model_folder()), None))
+    monkeypatch.setattr("esopt.model_files.locate", lambda _: (Path(model_folder()), None))
 
 
 def test_the_environment_guide(monkeypatch, capsys):

@@ -16,6 +16,7 @@ from browsergym.core.task import AbstractBrowserTask
 from playwright.sync_api import Browser, Error, Page, Playwright, Request, Response, sync_playwright
 
 from esopt import EsoptError
+from esopt.processes import let_outlive
 from experiments.webarena.actions import Action
 
 QUIET_FLAGS = (
@@ -83,6 +84,7 @@ def _playwright() -> Playwright:
     os.environ["TMPDIR"] = scratch = tempfile.mkdtemp(prefix="esopt-chromium-")
     sweep = ["sh", "-c", 'exec >/dev/null 2>&1; cat; sleep 2; rm -rf "$0"', scratch]
     _sweepers.append(subprocess.Popen(sweep, stdin=subprocess.PIPE, start_new_session=True))
+    let_outlive(_sweepers[-1].pid)
     return sync_playwright().start()
 
 

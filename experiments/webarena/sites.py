@@ -12,6 +12,7 @@ import requests
 from playwright.sync_api import Error, Page
 
 from esopt import EsoptError
+from esopt.processes import let_outlive
 from experiments.webarena.browser import LOAD, UNAVAILABLE, SiteDown, server_of, visit
 from experiments.webarena.data import Record
 
@@ -68,7 +69,9 @@ class Sites:
     def reset(self) -> None:
         """Run the user's command that restores the sites' data, and wait until they are back."""
         if self.reset_command != NO_RESET:
-            if status := subprocess.run(self.reset_command, shell=True, stdin=subprocess.DEVNULL).returncode:
+            # The sites that it starts are the user's, and go on after the experiment.
+            done = subprocess.run(self.reset_command, shell=True, stdin=subprocess.DEVNULL, preexec_fn=let_outlive)
+            if status := done.returncode:
                 raise EsoptError(f"WA_RESET_COMMAND failed with exit status {status}.")
             self.check(RESTART)
 
