@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from esopt.files import write_rows
+from esopt.io import write_rows
 from esopt.tasks.sudoku_puzzles import draw
 from experiments.command import ROOT, Arguments, run
 from experiments.efficiency import models

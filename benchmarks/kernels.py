@@ -13,8 +13,8 @@ from triton.testing import do_bench
 from esopt import Member
 from esopt.engines.transformers import kernels, operations
 from esopt.engines.transformers.batch import Batch, Chunk
-from esopt.files import write_rows
-from esopt.noise import Noise, Window
+from esopt.es.noise import Noise, Window
+from esopt.io import write_rows
 from experiments.command import ROOT, Arguments, run
 from experiments.results import provenance
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import esopt
 from analysis.rows import read_rows
-from esopt.files import write_rows
+from esopt.io import write_rows
 from experiments.command import ROOT
 from experiments.results import provenance
 

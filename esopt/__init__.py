@@ -21,60 +21,60 @@ from esopt.config import (
     SudokuConfig,
 )
 from esopt.errors import EsoptError
-from esopt.optimizer import ES, Member, Update, z_scores
+from esopt.es.strategy import ES, Member, Update, z_scores
 from esopt.seeds import derive_seed
-from esopt.thinking import final_answer
+from esopt.text.thinking import final_answer
 
 if TYPE_CHECKING:
-    from esopt.accounting import tally
-    from esopt.chat import Chat
     from esopt.commands.export import export
     from esopt.commands.probe import probe
+    from esopt.config.compose import configure
+    from esopt.engines.chat import Chat
     from esopt.engines.transformers import TransformersEngine
-    from esopt.episode import Episode
-    from esopt.evaluation import evaluate, playing
-    from esopt.launching import Launcher
-    from esopt.loading import load_engine
-    from esopt.methods import train
-    from esopt.methods.gradient import GradientTrainer
-    from esopt.overrides import configure
-    from esopt.reporting import Summary
+    from esopt.jobs.launcher import Launcher
     from esopt.rollout import Rollout, complete
+    from esopt.runs.policy import load_engine
+    from esopt.runs.tensor_files import load_tensors, save_tensors
     from esopt.sandbox import Sandbox
     from esopt.tasks import Problem, Task, make_task
     from esopt.tasks.base import UserCodeTask
+    from esopt.tasks.episode import Episode
     from esopt.tasks.records import read_records
-    from esopt.tensor_files import load_tensors, save_tensors
-    from esopt.training import Generation, Hook
+    from esopt.training.accounting import tally
+    from esopt.training.evaluation import evaluate, playing
+    from esopt.training.gradient import GradientTrainer
+    from esopt.training.methods import train
+    from esopt.training.reporting import Summary
+    from esopt.training.trainer import Generation, Hook
 
 # Imported on first use: environment workers import this package too, and need none of them.
 _LAZY = {
-    "Chat": "chat",
-    "Episode": "episode",
-    "Generation": "training",
-    "GradientTrainer": "methods.gradient",
-    "Hook": "training",
+    "Chat": "engines.chat",
+    "Episode": "tasks.episode",
+    "Generation": "training.trainer",
+    "GradientTrainer": "training.gradient",
+    "Hook": "training.trainer",
     "Problem": "tasks",
     "Rollout": "rollout",
     "Sandbox": "sandbox",
-    "Summary": "reporting",
+    "Summary": "training.reporting",
     "Task": "tasks",
     "TransformersEngine": "engines.transformers",
     "UserCodeTask": "tasks.base",
     "complete": "rollout",
-    "configure": "overrides",
-    "evaluate": "evaluation",
+    "configure": "config.compose",
+    "evaluate": "training.evaluation",
     "export": "commands.export",
-    "Launcher": "launching",
-    "load_engine": "loading",
-    "load_tensors": "tensor_files",
+    "Launcher": "jobs.launcher",
+    "load_engine": "runs.policy",
+    "load_tensors": "runs.tensor_files",
     "make_task": "tasks",
-    "playing": "evaluation",
+    "playing": "training.evaluation",
     "probe": "commands.probe",
     "read_records": "tasks.records",
-    "save_tensors": "tensor_files",
-    "tally": "accounting",
-    "train": "methods",
+    "save_tensors": "runs.tensor_files",
+    "tally": "training.accounting",
+    "train": "training.methods",
 }
 
 __all__ = [

@@ -9,9 +9,9 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import esopt
+from esopt.commands.terminal import Console
 from esopt.errors import EsoptError
 from esopt.processes import ending_descendants
-from esopt.terminal import Console
 
 USAGE = """\
 Full-parameter fine-tuning of LLM agents by evolution strategies.
@@ -75,21 +75,22 @@ def _run(command: str, arguments: list[str]) -> int:
         raise EsoptError(f"There is no command {command}. The commands are {', '.join(OWN_KEYS)}.")
     import yaml
 
-    from esopt.overrides import parse_value, split_argument
+    from esopt.config.arguments import parse_arguments
+    from esopt.config.compose import parse_value
 
-    flags = {argument for argument in arguments if argument in ("-m", "--multirun", "--cfg")}
-    given = dict(split_argument(argument) for argument in arguments if argument not in flags)
-    if flags - {"--cfg"}:
-        if command != "train" or "--cfg" in flags:
+    parsed = parse_arguments(arguments)
+    given = parsed.values
+    if parsed.multirun:
+        if command != "train" or parsed.show_config:
             raise EsoptError("-m works only with `esopt train`, and without --cfg.")
         from esopt.commands.sweep import sweep
 
-        return sweep(given)
+        return sweep(parsed)
     own = {key: parse_value(key, given.pop(key)) for key in OWN_KEYS[command] if key in given}
-    config = esopt.configure(*(f"{key}={text}" for key, text in given.items()))
+    config = esopt.configure(*parsed.words)
     if "skill" in given and command != "train":  # even the skill that the run began with replaces a hook's
         own["skill"] = config.skill
-    if flags:
+    if parsed.show_config:
         print(yaml.safe_dump(config.in_use(), sort_keys=False, allow_unicode=True), end="")
     elif command == "train":
         summary = esopt.train(config)

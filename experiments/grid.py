@@ -16,7 +16,7 @@ from typing import Any
 
 import esopt
 from analysis.rows import read_rows
-from esopt.files import write_whole
+from esopt.io import write_whole
 from esopt.seeds import digest
 from experiments.command import Arguments
 from experiments.inputs import Inputs
@@ -142,7 +142,7 @@ def gpus() -> int:
 def _context() -> Any:
     """A fork server pays for the imports once, not once a cell, but CUDA does not survive a fork."""
     context = get_context("spawn" if gpus() else "forkserver")
-    context.set_forkserver_preload(["esopt.training", "transformers.modeling_utils", "baselines.trainer"])
+    context.set_forkserver_preload(["esopt.training.trainer", "transformers.modeling_utils", "baselines.trainer"])
     return context
 
 

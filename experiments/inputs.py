@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import esopt
-from esopt.environments.fingerprints import code_fingerprint
-from esopt.files import write_whole
+from esopt.io import write_whole
+from esopt.tasks.environments.fingerprints import code_fingerprint
 
 PATH_KEYS = ("task.train", "task.eval", "task.validation", "model.name")
 CODE_KEYS = ("task.env", "task.reward", "hook")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.rows import read_rows
-from esopt.files import write_rows
+from esopt.io import write_rows
 from experiments.command import ROOT
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import esopt
 from analysis.runs import read_run
-from esopt.launching import call
+from esopt.jobs.launcher import call
 from experiments.grid import Row, gpus
 
 

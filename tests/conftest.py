@@ -7,11 +7,11 @@ from pathlib import Path
 
 import psutil
 import pytest
-import tiny
 import torch
-from needs import missing
 
 import esopt
+from tests.support import ENVS, tiny
+from tests.support.needs import missing
 
 torch.set_num_threads(1)  # at these sizes threads only get in each other's way
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")  # likewise in the processes that tests start
@@ -71,7 +71,7 @@ def arguments(model_folder):
         f"model.name={model_folder()}",
         "model.device=cpu",
         "task=gym",
-        f"task.env={Path(__file__).with_name('envs.py')}:Letters",
+        f"task.env={ENVS}:Letters",
         "task.processes=1",
         "es.population=4",
         "es.generations=2",
@@ -86,7 +86,7 @@ def arguments(model_folder):
 @pytest.fixture
 def train(arguments):
     def run(*more, env=None, hook=None):
-        chosen = [f"task.env={Path(__file__).with_name('envs.py')}:{env}"] if env else []
+        chosen = [f"task.env={ENVS}:{env}"] if env else []
         return esopt.train(esopt.configure(*arguments, *chosen, *more), hook)
 
     return run

@@ -13,8 +13,9 @@ import pytest
 import esopt
 from esopt.cli import main
 from esopt.config import TASKS
+from tests.support import ROOT
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = ROOT / "docs"
 
 
 def blocks(page, language):
@@ -23,7 +24,7 @@ def blocks(page, language):
 
 @pytest.fixture(autouse=True)
 def tiny_default_model(monkeypatch, model_folder):
-    monkeypatch.setattr("esopt.model_files.locate", lambda _: (Path(model_folder()), None))
+    monkeypatch.setattr("esopt.engines.model_files.locate", lambda _: (Path(model_folder()), None))
 
 
 def test_the_environment_guide(monkeypatch, capsys):

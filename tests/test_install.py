@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.support import ROOT
+
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 
 
@@ -36,5 +37,5 @@ def test_an_installed_copy_trains(source, arguments, tmp_path):
 
     short = ["es.generations=1", "es.population=2", "es.batch=1", "eval.episodes=2"]
     assert "Trained 1 generation" in run("site/bin/esopt", "train", *short, env=environment)
-    shutil.copy(ROOT / "tests/envs.py", "my_own.py")
+    shutil.copy(ROOT / "tests/support/envs.py", "my_own.py")
     assert "Trained 2" in run("site/bin/esopt", "train", *arguments, "task.env=my_own:Letters", env=environment)

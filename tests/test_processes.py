@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import esopt
-from esopt.environments.hosts import ProcessHost
-from esopt.launching import call
+from esopt.jobs.launcher import call
+from esopt.tasks.environments.hosts import ProcessHost
 
 USER_CODE = """
 import os, signal, subprocess, time

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from esopt.thinking import final_answer
+from esopt.text.thinking import final_answer
 
 INSTRUCTIONS = """You will read how an agent tried one task. Write a skill that would help it with others of that kind.
 Describe a procedure, and claim only what the episode shows. Leave out ids and other details of this task alone.

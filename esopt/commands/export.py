@@ -10,12 +10,12 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from esopt.config import Config
+from esopt.engines.model_files import SKILL, download_side_files
 from esopt.errors import EsoptError
-from esopt.evaluation import as_config, choose, chosen_skill
-from esopt.files import exclusive
-from esopt.loading import Policy, base_model
-from esopt.model_files import SKILL, download_side_files
+from esopt.io import exclusive
+from esopt.runs.policy import Policy, base_model
 from esopt.seeds import digest
+from esopt.training.evaluation import as_config, choose, chosen_skill
 
 RUN_FOLDERS = ("weights", "state", "episodes", "tensorboard")  # training writes and deletes in these
 
@@ -28,8 +28,8 @@ def export(run: Config | str | Path, out: str | Path, generation: int | str = "l
     if history is None:
         raise EsoptError("export needs run_dir=DIR.")
     with _drafted(out, history.path.parent) as draft:
-        from esopt.checkpoint import Checkpoint
-        from esopt.model_writer import most_bytes, write_model
+        from esopt.engines.checkpoint import Checkpoint
+        from esopt.engines.model_writer import most_bytes, write_model
 
         checkpoint = Checkpoint(base_model(config, history))
         if checkpoint.revision:

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from esopt.commands.terminal import printable
 from esopt.config import Config
-from esopt.environments.protocol import Fault, Observation
-from esopt.episode import Conversation
 from esopt.errors import EsoptError
-from esopt.evaluation import playing
-from esopt.messages import Message
+from esopt.rollout.conversation import Conversation
 from esopt.tasks import Problem, Task, make_task
-from esopt.terminal import printable
+from esopt.tasks.environments.protocol import Fault, Observation
+from esopt.text.messages import Message
+from esopt.training.evaluation import playing
 
 
 def play(

@@ -6,12 +6,12 @@ from pathlib import Path
 from statistics import fmean, pstdev
 
 from esopt.config import Config
-from esopt.diagnostics import Diagnostics, breakdown, has_collapsed, same_replies
-from esopt.episode import Ending, member_rewards, without_lost_problems
 from esopt.errors import EsoptError
-from esopt.evaluation import as_config, playing
-from esopt.optimizer import ES
-from esopt.progress import episode_bar
+from esopt.es.strategy import ES
+from esopt.tasks.episode import Ending, member_rewards, without_lost_problems
+from esopt.training.diagnostics import Diagnostics, breakdown, has_collapsed, same_replies
+from esopt.training.evaluation import as_config, playing
+from esopt.training.progress import episode_bar
 
 SIGMAS = (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
 

@@ -4,9 +4,9 @@ from array import array
 from dataclasses import dataclass, field
 from typing import Any
 
-from esopt.chat import Chat
 from esopt.config import SamplingConfig
-from esopt.engines import Reply, Request
+from esopt.engines.chat import Chat
+from esopt.engines.protocol import Reply, Request
 
 
 @dataclass(eq=False)

@@ -1,10 +1,11 @@
 """Tasks: numbered problems in three splits, each played in an environment of its own."""
 
 from esopt.config import CluesConfig, CustomConfig, GymConfig, PromptsConfig, SudokuConfig, TaskConfig
-from esopt.environments.code import load_named
 from esopt.errors import EsoptError
-from esopt.tasks.base import Problem, Task
+from esopt.tasks.base import Task
 from esopt.tasks.clues import CluesTask
+from esopt.tasks.environments.code import load_named
+from esopt.tasks.episode import Problem
 from esopt.tasks.gym import GymTask
 from esopt.tasks.prompts import PromptsTask
 from esopt.tasks.sudoku import SudokuTask

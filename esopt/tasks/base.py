@@ -4,25 +4,18 @@ import os
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from esopt.config import UserCodeConfig
-from esopt.environments.hosts import InlineHost, ProcessHost
-from esopt.environments.protocol import Factory, Observation
-from esopt.environments.sessions import Environments
 from esopt.seeds import derive_seed
-
-if TYPE_CHECKING:
-    from esopt.episode import Episode
+from esopt.tasks.environments.hosts import InlineHost, ProcessHost
+from esopt.tasks.environments.protocol import Factory, Observation
+from esopt.tasks.environments.sessions import Environments
+from esopt.tasks.episode import Episode, Problem
 
 # The seeds of a task that makes problems without end. The splits never overlap, and all fit 32-bit generators.
 ENDLESS = {"eval": range(10**6), "validation": range(10**6, 2 * 10**6), "train": range(2 * 10**6, 2**31)}
 ENDLESS_EVAL_EPISODES = 256
-
-
-class Problem(NamedTuple):
-    split: str
-    seed: int
 
 
 class Task(ABC):
@@ -71,7 +64,7 @@ class Task(ABC):
             order += shuffler.sample(seeds, len(seeds))
         return [Problem("train", seed) for seed in order[skipped : skipped + count]]
 
-    def review(self, episodes: "list[list[Episode]]") -> dict[str, Any]:
+    def review(self, episodes: list[list[Episode]]) -> dict[str, Any]:
         """Columns of train.csv, from a generation's episodes by member and problem."""
         return {}
 

@@ -3,13 +3,14 @@
 import logging
 from typing import Any, NamedTuple
 
-from esopt.environments.fingerprints import code_fingerprint
-from esopt.environments.hosts import ProcessHost
-from esopt.environments.protocol import Fault, Transition
-from esopt.environments.sessions import Environments
 from esopt.errors import EsoptError
 from esopt.seeds import digest
-from esopt.tasks.base import ENDLESS, Problem, Task
+from esopt.tasks.base import ENDLESS, Task
+from esopt.tasks.environments.fingerprints import code_fingerprint
+from esopt.tasks.environments.hosts import ProcessHost
+from esopt.tasks.environments.protocol import Fault, Transition
+from esopt.tasks.environments.sessions import Environments
+from esopt.tasks.episode import Problem
 
 log = logging.getLogger(__name__)
 
@@ -17,12 +18,12 @@ SAMPLE = 16  # problems of each split
 MADE_UP_REPLY = "Hello."
 
 
-class Trial(NamedTuple):
+class CheckedTask(NamedTuple):
     fingerprints: dict[str, Any]  # by which a run knows the task again
     samples: list[list[Transition]]  # the starts of some episodes, with a made-up reply between the transitions
 
 
-def check_task(task: Task, environments: Environments) -> Trial:
+def check_task(task: Task, environments: Environments) -> CheckedTask:
     """Refuse a broken task, and warn of a doubtful one."""
     code = imported_fingerprint(environments)
     train, held_out = ([Problem(split, seed) for seed in task.seeds(split)[:SAMPLE]] for split in ("train", "eval"))
@@ -45,7 +46,7 @@ def check_task(task: Task, environments: Environments) -> Trial:
         )
     samples = [[start] for start in (*starts[0], *starts[2]) if start] + [_check_step(task, environments, train[0])]
     hashes = {"code": code, "sources": code_fingerprint(*task.code()), "data": digest(task.data("train"))}
-    return Trial(hashes | {"problems": first}, samples)
+    return CheckedTask(hashes | {"problems": first}, samples)
 
 
 def imported_fingerprint(environments: Environments) -> str | None:

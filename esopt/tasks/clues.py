@@ -5,9 +5,10 @@ import re
 from functools import partial
 from typing import Any
 
-from esopt.environments.protocol import Factory
-from esopt.tasks.base import Problem, Task
-from esopt.thinking import final_answer
+from esopt.tasks.base import Task
+from esopt.tasks.environments.protocol import Factory
+from esopt.tasks.episode import Problem
+from esopt.text.thinking import final_answer
 
 # The key's place comes first in three forms and last in three, so position alone gives nothing away.
 FORMS = (

@@ -4,10 +4,11 @@ from functools import partial
 from typing import Any
 
 from esopt.config import GymConfig
-from esopt.environments.code import import_named
-from esopt.environments.protocol import Factory
 from esopt.errors import EsoptError
-from esopt.tasks.base import Problem, UserCodeTask
+from esopt.tasks.base import UserCodeTask
+from esopt.tasks.environments.code import import_named
+from esopt.tasks.environments.protocol import Factory
+from esopt.tasks.episode import Problem
 
 
 class GymTask(UserCodeTask):

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from esopt.config import PromptsConfig
-from esopt.environments.code import import_named
-from esopt.environments.protocol import Factory, Observation
 from esopt.errors import EsoptError
-from esopt.messages import plain_messages
 from esopt.seeds import derive_seed
-from esopt.tasks.base import Problem, UserCodeTask
+from esopt.tasks.base import UserCodeTask
+from esopt.tasks.environments.code import import_named
+from esopt.tasks.environments.protocol import Factory, Observation
+from esopt.tasks.episode import Problem
 from esopt.tasks.records import Splits, decoded_chat, is_missing, read_prompt, read_records, unique_keys
+from esopt.text.messages import plain_messages
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from esopt.environments.protocol import Observation
 from esopt.errors import EsoptError
-from esopt.messages import check_messages
+from esopt.tasks.environments.protocol import Observation
+from esopt.text.messages import check_messages
 
 MAX_BYTES = 2 * 10**9  # rows are held in memory
 HEADER_ROWS = 20  # of a table, among which its header must be

@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any
 
 from esopt.config import SudokuConfig
-from esopt.environments.protocol import Factory
 from esopt.errors import EsoptError
 from esopt.tasks import sudoku_puzzles
-from esopt.tasks.base import Problem, Task
+from esopt.tasks.base import Task
+from esopt.tasks.environments.protocol import Factory
+from esopt.tasks.episode import Problem
 from esopt.tasks.records import Splits
 from esopt.tasks.sudoku_puzzles import BOXES, SPLITS, Board, blanks, is_legal, solve
-from esopt.thinking import final_answer
+from esopt.text.thinking import final_answer
 
 TURNS_PER_BLANK = 3
 RULES = """\

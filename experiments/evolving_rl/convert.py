@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from esopt import EsoptError
-from esopt.files import write_whole
+from esopt.io import write_whole
 from esopt.tasks.records import unique_keys
 from experiments.command import Arguments, run
 from experiments.evolving_rl.mind2web import FORMAT, operation_of, plain

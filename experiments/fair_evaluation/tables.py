@@ -1,6 +1,6 @@
 """From the protocol to cells, and the order in which they run."""
 
-from esopt.memory import host_memory
+from esopt.es.memory import host_memory
 from experiments.command import Arguments
 from experiments.fair_evaluation import cells
 from experiments.fair_evaluation.protocol import METHODS, SCALES, Scale

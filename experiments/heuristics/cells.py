@@ -7,7 +7,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 import esopt
-from esopt.files import write_rows, write_whole
+from esopt.io import write_rows, write_whole
 from experiments.grid import Row
 from experiments.heuristics.journal import Batch, Candidate, Journal
 from experiments.heuristics.problem import load_problem

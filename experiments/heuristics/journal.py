@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from esopt import EsoptError
-from esopt.files import exclusive, write_whole
+from esopt.io import exclusive, write_whole
 
 FORMAT = 1
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import esopt
 from esopt import EsoptError
-from esopt.files import write_whole
+from esopt.io import write_whole
 from experiments.command import ROOT, Arguments, run
 from experiments.math_docvqa.questions import QUESTION, question_text
 

@@ -14,8 +14,8 @@ from PIL import Image
 
 import esopt
 from esopt import EsoptError
-from esopt.messages import plain_messages
 from esopt.tasks.records import is_missing, read_prompt, unique_keys
+from esopt.text.messages import plain_messages
 from experiments.math_docvqa.answers import MAX_ANSWER, math_answer, plain
 
 QUESTION = ("question", "problem", "prompt")

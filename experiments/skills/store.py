@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from esopt import EsoptError
-from esopt.files import write_whole
+from esopt.io import write_whole
 
 FORMAT = 1
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import esopt
-from esopt.noise import gaussians
+from esopt.es.noise import gaussians
 from experiments.grid import Row
 
 

@@ -4,7 +4,6 @@ import json
 from hashlib import sha256
 from pathlib import Path
 
-import tiny
 import torch
 import transformers
 
@@ -29,7 +28,8 @@ WITHOUT_RUN_DIR = ES  # the task and the model are the defaults
 STORED_BATCHES = 2  # of the search, which has four
 
 
-def save_models(folder):
+def save_models(folder, tiny):
+    """`tiny` is the tests' module of that name, in the release that is running."""
     for name, architecture in {"llama": "llama", "qwen3_5": "qwen3_5", QUICKSTART_MODEL: "llama"}.items():
         tiny.model(architecture).save_pretrained(folder / name)
         tiny.tokenizer(tiny.REWRITING_TEMPLATE if name == "qwen3_5" else tiny.TEMPLATE).save_pretrained(folder / name)

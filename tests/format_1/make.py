@@ -18,13 +18,14 @@ def main(checkout):
     sys.path[:0] = [str(checkout), str(checkout / "tests")]
     os.environ.update(PYTHONPATH=str(checkout), OMP_NUM_THREADS="1")  # for the environments' processes too
     import cases
+    import tiny
 
     import esopt
     from experiments.skills import Skill
 
     if not Path(esopt.__file__).is_relative_to(checkout):
         sys.exit(f"esopt was imported from {esopt.__file__}, not from {checkout}.")
-    cases.save_models(Path())
+    cases.save_models(Path(), tiny)
     for name in INPUTS:
         shutil.copy(cases.STORED / name, name)
     for name in ("baselines", "configs"):  # that release finds GRPO from the working directory

@@ -1,7 +1,7 @@
 """What has been computed, by member and prefix.
 
 Each cached token has a slot for its keys and values. Slots form a trie with a root for each member, so episodes
-share their common prefixes and no member can read another's. A slot lives while an episode's trail runs through it.
+share their common prefixes and no member can read another's. A slot lives while an episode's prefix runs through it.
 
 Recurrent layers cannot be rewound to an earlier token. Their state is kept at chosen slots, as checkpoints.
 """
@@ -18,7 +18,7 @@ from torch import Tensor
 SPARE = 0  # as a token slot it takes writes that nobody reads; as a state slot it is the zero initial state
 
 
-class Pool:
+class SlotPool:
     """Numbered slots in a set of tensors that grow on demand."""
 
     def __init__(self, tensors: dict[tuple[str, int], Tensor]) -> None:
@@ -48,9 +48,9 @@ class Pool:
 
 
 class State:
-    """The recurrent layers' state after a trail's first `length` tokens. Its slot is free once nobody holds it."""
+    """The recurrent layers' state after a prefix's first `length` tokens. Its slot is free once nobody holds it."""
 
-    def __init__(self, pool: Pool, length: int) -> None:
+    def __init__(self, pool: SlotPool, length: int) -> None:
         self._free = pool.free
         self.slot = pool.take()
         self.length = length
@@ -60,7 +60,7 @@ class State:
 
 
 @dataclass(eq=False)
-class Trail:
+class CachedPrefix:
     """One episode's path through the trie."""
 
     member: int
@@ -89,13 +89,13 @@ class Cache:
             else:
                 shape = (1, config.num_key_value_heads, layer.self_attn.head_dim)
                 tokens |= {(kind, index): torch.zeros(shape, device=device, dtype=dtype) for kind in ("keys", "values")}
-        self.tokens, self.states = Pool(tokens), Pool(states)
+        self.tokens, self.states = SlotPool(tokens), SlotPool(states)
         self.recurrent = bool(states)
         self.clear()
 
     def clear(self) -> None:
         """Forget everything, and keep the memory."""
-        self.tokens, self.states = Pool(self.tokens.tensors), Pool(self.states.tensors)
+        self.tokens, self.states = SlotPool(self.tokens.tensors), SlotPool(self.states.tensors)
         self._child: dict[tuple[int, int], int] = {}  # (parent slot, token) -> slot; member m's root is ~m
         self._edge: dict[int, tuple[int, int]] = {}  # the inverse
         self._users: dict[int, int] = {}
@@ -105,8 +105,8 @@ class Cache:
     def used_bytes(self) -> int:
         return self.tokens.used_bytes + self.states.used_bytes
 
-    def find(self, member: int, tokens: Sequence[int]) -> Trail:
-        """A trail along the longest cached prefix of `tokens`. The caller must `release` it."""
+    def find(self, member: int, tokens: Sequence[int]) -> CachedPrefix:
+        """The longest cached prefix of `tokens`. The caller must `release` it."""
         slots, slot = array("i"), ~member
         for token in tokens:
             if (slot := self._child.get((slot, token), SPARE)) == SPARE:
@@ -114,19 +114,19 @@ class Cache:
             self._users[slot] += 1
             slots.append(slot)
         if not self.recurrent:
-            return Trail(member, slots, len(slots))
+            return CachedPrefix(member, slots, len(slots))
         on_path = dict(self._checkpoints)
         found = [on_path[slot] for slot in slots if slot in on_path]
         if not found:
-            return Trail(member, slots, 0)
+            return CachedPrefix(member, slots, 0)
         # The first checkpoint is the one that other episodes are most likely to start from.
-        return Trail(member, slots, found[-1].length, found[-1], found[:1] + found[1:][-1:])
+        return CachedPrefix(member, slots, found[-1].length, found[-1], found[:1] + found[1:][-1:])
 
-    def extend(self, trail: Trail, tokens: Sequence[int]) -> list[int]:
-        """Move the trail on by `tokens`. Returns the slots to write them to: SPARE for those cached already."""
-        writes = [SPARE] * min(len(trail.slots) - trail.computed, len(tokens))
+    def extend(self, prefix: CachedPrefix, tokens: Sequence[int]) -> list[int]:
+        """Move the prefix on by `tokens`. Returns the slots to write them to: SPARE for those cached already."""
+        writes = [SPARE] * min(len(prefix.slots) - prefix.computed, len(tokens))
         for token in tokens[len(writes) :]:
-            edge = (trail.slots[-1] if trail.slots else ~trail.member, token)
+            edge = (prefix.slots[-1] if prefix.slots else ~prefix.member, token)
             if edge in self._child:
                 slot = self._child[edge]
                 self._users[slot] += 1
@@ -135,31 +135,31 @@ class Cache:
                 slot = self._child[edge] = self.tokens.take()
                 self._edge[slot], self._users[slot] = edge, 1
                 writes.append(slot)
-            trail.slots.append(slot)
-        trail.computed += len(tokens)
+            prefix.slots.append(slot)
+        prefix.computed += len(tokens)
         if self.recurrent:
-            if trail.state is None or trail.state in trail.checkpoints:
-                trail.state = State(self.states, trail.computed)
-            trail.state.length = trail.computed
+            if prefix.state is None or prefix.state in prefix.checkpoints:
+                prefix.state = State(self.states, prefix.computed)
+            prefix.state.length = prefix.computed
         return writes
 
-    def settle(self, trail: Trail, token: int) -> None:
-        """The trail's last slot was filed under a stand-in, while the device still held its `token`."""
-        slot = trail.slots[-1]
+    def settle(self, prefix: CachedPrefix, token: int) -> None:
+        """The prefix's last slot was filed under a stand-in, while the device still held its `token`."""
+        slot = prefix.slots[-1]
         parent, _ = edge = self._edge.pop(slot)
         del self._child[edge]
-        if self._child.setdefault((parent, token), slot) == slot:  # else it is a duplicate, and stays the trail's own
+        if self._child.setdefault((parent, token), slot) == slot:  # else it is a duplicate, and stays the prefix's own
             self._edge[slot] = parent, token
 
-    def checkpoint(self, trail: Trail, recent: int = 1) -> None:
-        """Keep the trail's current state for any episode with the same prefix, beside its first and `recent` more."""
-        if trail.state is not None:
-            # If another episode got here first, the trail still holds its own state: a pass may be about to write it.
-            kept = self._checkpoints.setdefault(trail.slots[trail.computed - 1], trail.state)
-            trail.checkpoints = trail.checkpoints[:1] + trail.checkpoints[1:][-recent:] + [kept]
+    def checkpoint(self, prefix: CachedPrefix, recent: int = 1) -> None:
+        """Keep the prefix's current state for any episode with the same prefix, beside its first and `recent` more."""
+        if prefix.state is not None:
+            # If another episode got here first, the prefix still holds its own state: a pass may be about to write it.
+            kept = self._checkpoints.setdefault(prefix.slots[prefix.computed - 1], prefix.state)
+            prefix.checkpoints = prefix.checkpoints[:1] + prefix.checkpoints[1:][-recent:] + [kept]
 
-    def release(self, trail: Trail) -> None:
-        for slot in trail.slots:
+    def release(self, prefix: CachedPrefix) -> None:
+        for slot in prefix.slots:
             self._users[slot] -= 1
             if not self._users[slot]:
                 del self._users[slot]
@@ -167,4 +167,4 @@ class Cache:
                     del self._child[edge]
                 self._checkpoints.pop(slot, None)
                 self.tokens.free.append(slot)
-        trail.slots, trail.state, trail.checkpoints = array("i"), None, []
+        prefix.slots, prefix.state, prefix.checkpoints = array("i"), None, []

@@ -9,17 +9,17 @@ from typing import Any
 
 import torch
 
-from esopt.chat import Chat
 from esopt.config import BatchConfig, SamplingConfig
-from esopt.engines import Decoder
+from esopt.engines.chat import Chat
 from esopt.engines.drafts import end_tokens
+from esopt.engines.protocol import Decoder
 from esopt.engines.transformers.network import Network, obstacle_to_batching
 from esopt.engines.transformers.plain import PlainDecoder
 from esopt.engines.transformers.sampler import Sampler
 from esopt.engines.transformers.scheduler import Limits, Scheduler
-from esopt.memory import Address, cache_budget, reuse_freed_memory
-from esopt.optimizer import Member, Update
-from esopt.weights import Weights, checksum
+from esopt.es.memory import Address, cache_budget, reuse_freed_memory
+from esopt.es.strategy import Member, Update
+from esopt.es.weights import Weights, checksum
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention, silu, softplus
 
 from esopt.engines.transformers.batch import Batch, Owners
-from esopt.noise import Window
+from esopt.es.noise import Window
 
 
 def per_token(values: Tensor, owners: Owners) -> Tensor:

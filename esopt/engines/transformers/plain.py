@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
-from esopt.engines import Reply, Request
 from esopt.engines.drafts import Draft
+from esopt.engines.protocol import Reply, Request
 from esopt.engines.transformers.sampler import Sampler
 from esopt.engines.transformers.scheduler import Limits
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from esopt.engines.transformers.batch import Owners
 from esopt.engines.transformers.operations import linear
-from esopt.noise import Window, gaussians
-from esopt.optimizer import Member
-from esopt.weights import Weights
+from esopt.es.noise import Window, gaussians
+from esopt.es.strategy import Member
+from esopt.es.weights import Weights
 
 
 class Population:

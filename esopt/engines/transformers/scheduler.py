@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from esopt.engines import Reply, Request
 from esopt.engines.drafts import Draft
+from esopt.engines.protocol import Reply, Request
 from esopt.engines.transformers.batch import Chunk
-from esopt.engines.transformers.cache import SPARE, State, Trail
+from esopt.engines.transformers.cache import SPARE, CachedPrefix, State
 from esopt.engines.transformers.network import Network
 from esopt.engines.transformers.sampler import Sampler
 from esopt.engines.transformers.transfer import Download, upload
@@ -44,14 +44,14 @@ class Limits:
 
 
 @dataclass(eq=False)
-class Row:
+class RunningReply:
     draft: Draft
-    trail: Trail
+    prefix: CachedPrefix
     stops: list[int] = field(default_factory=list)  # lengths at which to checkpoint the recurrent state
 
     @property
     def uncomputed(self) -> int:
-        return len(self.draft.tokens) - self.trail.computed
+        return len(self.draft.tokens) - self.prefix.computed
 
     @property
     def goes_on(self) -> bool:
@@ -59,7 +59,7 @@ class Row:
 
 
 class Chosen(NamedTuple):
-    rows: list[Row]
+    rows: list[RunningReply]
     tokens: Tensor
     download: Download
 
@@ -69,8 +69,8 @@ class Scheduler:
         self.network, self.cache, self.sampler, self.limits = network, network.cache, sampler, limits
         self.computed_tokens = 0
         self._waiting: list[Draft] = []  # oldest episode first
-        self._running: list[Row] = []
-        self._resting: dict[int, Trail] = {}  # by episode, between its turns
+        self._running: list[RunningReply] = []
+        self._resting: dict[int, CachedPrefix] = {}  # by episode, between its turns
         self._chosen: Chosen | None = None
 
     @property
@@ -107,7 +107,7 @@ class Scheduler:
     def _enqueue(self, draft: Draft) -> None:
         insort(self._waiting, draft, key=lambda draft: draft.request.episode)
 
-    def _choose(self, rows: list[Row], logits: Tensor) -> None:
+    def _choose(self, rows: list[RunningReply], logits: Tensor) -> None:
         """Sample for the rows that are up to date. Until `_collect`, the ith of them ends in the stand-in ~i."""
         running = set(self._running)
         ready = {row: index for index, row in enumerate(rows) if row in running and not row.uncomputed}
@@ -124,38 +124,40 @@ class Scheduler:
         chosen, self._chosen = self._chosen, None
         if not chosen:
             return []
-        replies: dict[Row, Reply] = {}
+        replies: dict[RunningReply, Reply] = {}
         for row, token in zip(chosen.rows, chosen.download.tolist(), strict=True):
             if not row.uncomputed:
-                self.cache.settle(row.trail, token)
+                self.cache.settle(row.prefix, token)
             row.draft.tokens.pop()
             if reply := self.sampler.extend(row.draft, token):
-                if row.draft.request.lasting == len(row.draft.request.prompt):  # so the reply may last too
+                if row.draft.request.stable_prefix_length == len(row.draft.request.prompt):  # so the reply may last too
                     # Tokenised anew, a reply may merge with the prompt's last token. Then only the turn before is left.
-                    self.cache.checkpoint(row.trail, recent=2)
-                row.trail.state = None
-                self._resting[reply.episode], replies[row] = row.trail, reply
+                    self.cache.checkpoint(row.prefix, recent=2)
+                row.prefix.state = None
+                self._resting[reply.episode], replies[row] = row.prefix, reply
         self._running = [row for row in self._running if row not in replies]
         return list(replies.values())
 
-    def _plan_prefill(self) -> dict[Row, Chunk]:
-        plan: dict[Row, Chunk] = {}
+    def _plan_prefill(self) -> dict[RunningReply, Chunk]:
+        plan: dict[RunningReply, Chunk] = {}
         room = self.limits.prefill_tokens
         for row in self._running:
             if row.uncomputed > 1 and room > 0:
                 plan[row] = self._advance(row, room)
                 room -= len(plan[row].tokens)
         promised = sum(map(self._growth, self._running)) if self._waiting else 0
-        unwritten = {row.trail.state for row in plan}
+        unwritten = {row.prefix.state for row in plan}
         index = 0
         while index < len(self._waiting) and room > 0 and len(self._running) < self.limits.rows:
             row = self._resume(self._waiting[index])
-            if row.trail.state is not None and row.trail.state in unwritten:  # this pass computes it: wait for the next
-                self.cache.release(row.trail)
+            if (
+                row.prefix.state is not None and row.prefix.state in unwritten
+            ):  # this pass computes it: wait for the next
+                self.cache.release(row.prefix)
                 index += 1
                 continue
             if not self._make_room(row, promised):
-                self.cache.release(row.trail)
+                self.cache.release(row.prefix)
                 break
             del self._waiting[index]
             self.release(row.draft.request.episode)
@@ -163,26 +165,26 @@ class Scheduler:
             plan[row] = self._advance(row, self.limits.prefill_tokens)  # better a full pass than a split prompt
             room -= len(plan[row].tokens)
             promised += self._growth(row)
-            unwritten.add(row.trail.state)
+            unwritten.add(row.prefix.state)
         return plan
 
-    def _resume(self, draft: Draft) -> Row:
+    def _resume(self, draft: Draft) -> RunningReply:
         """A row that starts from whatever is cached. The last token always runs, for its logits."""
-        row = Row(draft, self.cache.find(draft.request.member, draft.tokens[:-1]))
+        row = RunningReply(draft, self.cache.find(draft.request.member, draft.tokens[:-1]))
         if self.cache.recurrent:
-            fork = len(row.trail.slots)
-            row.stops = [fork] if fork - row.trail.computed >= CHECKPOINT_GAIN else []
-            row.stops.append(draft.request.lasting)
+            fork = len(row.prefix.slots)
+            row.stops = [fork] if fork - row.prefix.computed >= CHECKPOINT_GAIN else []
+            row.stops.append(draft.request.stable_prefix_length)
         return row
 
-    def _growth(self, row: Row) -> int:
+    def _growth(self, row: RunningReply) -> int:
         """The most bytes that the row can still add to the cache."""
         request = row.draft.request
-        tokens = len(request.prompt) + request.max_tokens - len(row.trail.slots)
-        states = (row.trail.state is None) + sum(stop >= row.trail.computed for stop in row.stops)
+        tokens = len(request.prompt) + request.max_tokens - len(row.prefix.slots)
+        states = (row.prefix.state is None) + sum(stop >= row.prefix.computed for stop in row.stops)
         return tokens * self.cache.tokens.slot_bytes + states * self.cache.states.slot_bytes
 
-    def _make_room(self, row: Row, promised: int) -> bool:
+    def _make_room(self, row: RunningReply, promised: int) -> bool:
         """Evict younger episodes, which will prefill again, until the row fits. A lone row always runs."""
         needed = promised + self._growth(row)
         while self.cache.used_bytes + needed > self.limits.cache_bytes:
@@ -192,15 +194,15 @@ class Scheduler:
             self.release(youngest)
         return True
 
-    def _advance(self, row: Row, room: int) -> Chunk:
+    def _advance(self, row: RunningReply, room: int) -> Chunk:
         """Schedule up to `room` of the row's tokens."""
-        trail, start = row.trail, row.trail.computed
+        prefix, start = row.prefix, row.prefix.computed
         end = min(start + room, len(row.draft.tokens), *(stop for stop in row.stops if stop > start))
-        tokens, before = row.draft.tokens[start:end], _slot(trail.state)
-        writes = self.cache.extend(trail, tokens)
-        chunk = Chunk(trail.member, tokens, writes, trail.slots[:end], before, _slot(trail.state))
+        tokens, before = row.draft.tokens[start:end], _slot(prefix.state)
+        writes = self.cache.extend(prefix, tokens)
+        chunk = Chunk(prefix.member, tokens, writes, prefix.slots[:end], before, _slot(prefix.state))
         if end in row.stops:
-            self.cache.checkpoint(trail)
+            self.cache.checkpoint(prefix)
         return chunk
 
 

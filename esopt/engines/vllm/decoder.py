@@ -5,8 +5,8 @@ from typing import Any
 from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind
 
-from esopt.engines import Reply, Request
 from esopt.engines.drafts import Draft, Finisher
+from esopt.engines.protocol import Reply, Request
 from esopt.errors import EsoptError
 
 

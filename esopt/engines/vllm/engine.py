@@ -10,13 +10,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from esopt.checkpoint import Checkpoint
 from esopt.config import Config, SamplingConfig
-from esopt.engines import Decoder
+from esopt.engines.checkpoint import Checkpoint
 from esopt.engines.drafts import Finisher, end_tokens
+from esopt.engines.protocol import Decoder
 from esopt.errors import EsoptError
-from esopt.memory import Address
-from esopt.optimizer import Member, Update
+from esopt.es.memory import Address
+from esopt.es.strategy import Member, Update
 
 ENVIRONMENT = {  # unless the user has set them
     "VLLM_NO_USAGE_STATS": "1",

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from esopt.checkpoint import Checkpoint
 from esopt.config import ModelConfig
+from esopt.engines.checkpoint import Checkpoint
 from esopt.engines.transformers.engine import runs_kernels
-from esopt.memory import Address
-from esopt.optimizer import Member, Update
-from esopt.weights import Weights, checksum
+from esopt.es.memory import Address
+from esopt.es.strategy import Member, Update
+from esopt.es.weights import Weights, checksum
 
 
 class HostWeights(Weights):

@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from esopt.engines.transformers.batch import Owners
-from esopt.noise import Window
+from esopt.es.noise import Window
 
 ROWS, COLUMNS = tl.constexpr(8), tl.constexpr(256)  # of a tile
 

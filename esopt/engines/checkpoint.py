@@ -1,0 +1,117 @@
+"""A base model on disk: checking it before the weights load, and loading it."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from torch import Tensor
+from transformers.modeling_utils import load_state_dict
+
+from esopt.config import BatchConfig, ModelConfig
+from esopt.engines import model_files
+from esopt.engines.chat import Chat
+from esopt.engines.transformers import TransformersEngine
+from esopt.errors import EsoptError
+from esopt.es.memory import host_memory
+
+MULTIMODAL_PREFIX = "model.language_model."
+
+
+class Checkpoint:
+    def __init__(self, config: ModelConfig) -> None:
+        self.name = config.name
+        if config.device == "cuda" and not torch.cuda.is_available():
+            raise EsoptError("model.device is cuda, but torch finds no CUDA device.")
+        self.device = torch.device("cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu")
+        usual_dtype = "bfloat16" if self.device.type == "cuda" else "float32"
+        self.dtype_name = usual_dtype if config.dtype == "auto" else config.dtype
+        self.dtype: torch.dtype = getattr(torch, self.dtype_name)
+        self.folder, self.revision = model_files.locate(config)
+        try:
+            self.config = transformers.AutoConfig.from_pretrained(self.folder)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder)
+        except (OSError, ValueError) as error:
+            raise EsoptError(f"Cannot read the model {self.name}: {str(error).splitlines()[0]}") from error
+        if getattr(self.config, "quantization_config", None):
+            raise EsoptError(f"{self.name} is quantised, so its weights cannot be trained. Use the full model.")
+        if not tokenizer.chat_template:
+            raise EsoptError(f"{self.name} has no chat template. Use an instruction-tuned model.")
+        self._check_vocabulary(tokenizer)
+        if (self.folder / "adapter_config.json").exists() and transformers.utils.is_peft_available():
+            raise EsoptError(
+                f"{self.folder} holds an adapter, which transformers would add to its weights because peft is "
+                "installed. Merge the adapter if you have not, and move adapter_config.json out of the folder."
+            )
+        self.chat = Chat(tokenizer)
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """A hash of each thing besides the weights that decides what the model computes."""
+        return model_files.fingerprints(self.folder)
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return {"name": self.name, "revision": self.revision, "dtype": self.dtype_name, "files": self.fingerprints}
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """The shape and dtype of each stored tensor, without its values."""
+        found: dict[str, Tensor] = {}
+        for path in model_files.weight_files(self.folder):
+            if path.suffix != ".json":
+                try:
+                    found |= load_state_dict(path, map_location="meta")
+                except SafetensorError as error:
+                    raise EsoptError(f"{path} is damaged: {error}") from error
+        return found
+
+    def stored_name(self, name: str) -> str:
+        """What the checkpoint calls a tensor of the loaded model, which is the text backbone of a multimodal one."""
+        nested = MULTIMODAL_PREFIX + name.removeprefix("model.")
+        return nested if nested in self.tensors else name
+
+    def engine(self, batch: BatchConfig, spill_dir: Path) -> TransformersEngine:
+        return TransformersEngine(self.load(), self.chat, batch, self.stored_name, spill_dir)
+
+    def load(self) -> Any:
+        self._check_memory()
+        transformers.utils.logging.disable_progress_bar()
+        loader: Any = transformers.AutoModelForCausalLM
+        model, report = loader.from_pretrained(
+            self.folder, dtype=self.dtype, output_loading_info=True, ignore_mismatched_sizes=True
+        )
+        if report["mismatched_keys"]:
+            name, stored, expected = min(report["mismatched_keys"])
+            raise EsoptError(
+                f"The weights of {self.name} do not fit its config.json: {name} has the shape {list(stored)}, "
+                f"and the config asks for {list(expected)}."
+            )
+        if report["missing_keys"]:
+            raise EsoptError(f"{self.name} lacks weights, such as {min(report['missing_keys'])}.")
+        return model.to(self.device).eval().requires_grad_(False)
+
+    def _check_vocabulary(self, tokenizer: Any) -> None:
+        """Added tokens that the template never writes may lack an embedding, as Gemma 3's image token does."""
+        size = getattr(self.config.get_text_config(), "vocab_size", len(tokenizer))
+        in_prompts = f"{tokenizer.chat_template} {tokenizer.eos_token}"
+        added = [index for token, index in tokenizer.get_added_vocab().items() if token in in_prompts]
+        if max([tokenizer.vocab_size - 1, *added]) >= size:
+            raise EsoptError(
+                f"The tokenizer of {self.name} has {len(tokenizer):,} tokens, but vocab_size in its config.json is "
+                f"{size:,}. Use the model's own tokenizer, or resize its embeddings."
+            )
+
+    def _check_memory(self) -> None:
+        size = sum(tensor.numel() for tensor in self.tensors.values()) * self.dtype.itemsize
+        if size > (free := free_memory(self.device)):
+            raise EsoptError(
+                f"{self.name} needs {size / 1e9:.1f} GB in {self.dtype_name}, and the {self.device.type} has "
+                f"{free / 1e9:.1f} GB free." + (" Try model.dtype=bfloat16." if self.dtype == torch.float32 else "")
+            )
+
+
+def free_memory(device: torch.device) -> int:
+    return torch.cuda.mem_get_info()[0] if device.type == "cuda" else host_memory()[1]

@@ -1,0 +1,67 @@
+"""What the rest of esopt needs of a language model: generate for members, and take updates."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from esopt.config import SamplingConfig
+from esopt.engines.chat import Chat
+from esopt.es.strategy import Member, Update
+
+
+@dataclass(frozen=True)
+class Request:
+    episode: int  # one request of an episode at a time; lower numbers go first
+    member: int  # an index into the decoder's members
+    prompt: list[int]
+    max_tokens: int
+    seed: int
+    stable_prefix_length: int = 0  # how many tokens of the prompt the episode's next prompt is expected to start with
+
+
+@dataclass(frozen=True)
+class Reply:
+    episode: int
+    tokens: list[int]  # as sampled, with the end token or stop string
+    text: str  # without them
+    cut_off: bool  # by max_tokens
+
+
+class Decoder(Protocol):
+    """Generates for a fixed set of members. What it does depends on the calls made, never on their timing."""
+
+    computed_tokens: int
+
+    @property
+    def busy(self) -> bool: ...
+
+    def submit(self, request: Request) -> None: ...
+
+    def step(self) -> list[Reply]:
+        """Do a little work, and return the replies that it finished."""
+
+    def release(self, episode: int) -> None:
+        """The episode is over: forget what was kept for its next turn."""
+
+
+class Engine(Protocol):
+    chat: Chat
+    parameter_count: int
+    context: int  # most tokens of a prompt and its reply
+    rows: int  # most replies decoded together
+
+    def capacity(self, member: Member | None) -> int:
+        """How many members of this kind one decoder can hold."""
+
+    def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> AbstractContextManager[Decoder]:
+        """For members of one generation, or for `None`s: the unperturbed model. It leaves the weights as they were."""
+
+    def apply(self, update: Update) -> None: ...
+
+    def fingerprint(self) -> str:
+        """A hash of the current weights."""
+
+    def checksum(self) -> str:
+        """Changes when the weights do. It may be quicker than `fingerprint`, and need not be portable."""
+        return self.fingerprint()

@@ -1,0 +1,1 @@
+"""Evolution strategies: the algorithm. Start with `strategy`."""

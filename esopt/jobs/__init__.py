@@ -1,0 +1,1 @@
+"""Named, locked, resumable pieces of work, here or on Slurm."""

@@ -1,0 +1,116 @@
+"""The workers of workers as one engine, and as a rollout whose environments run beside the workers' engines."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from esopt.config import Config, SamplingConfig
+from esopt.engines.chat import Chat
+from esopt.engines.protocol import Decoder, Reply, Request
+from esopt.es.strategy import Member, Update
+from esopt.pool.bundle import TaskBundle
+from esopt.pool.shares import shares
+from esopt.pool.worker import kind
+from esopt.pool.workers import Workers
+from esopt.rollout import Rollout
+from esopt.tasks import Task
+from esopt.tasks.environments.sessions import Environments
+from esopt.tasks.episode import Episode
+
+BATCHES_PER_JOB = 4  # more would leave some workers idle at the end, fewer would drain each engine's batch too often
+
+
+class WorkerPool:
+    def __init__(self, config: Config, spill_dir: Path, options: dict[str, Any], connection: ExitStack) -> None:
+        """Closing the pool closes `connection`, which holds Ray's."""
+        self.workers = Workers(config, spill_dir, options)
+        connection.callback(self.workers.close)
+        self.base, tokenizer, self.parameter_count, self.context, self.rows, self._capacities = self.workers.describe()
+        self.chat = Chat(tokenizer)
+        self._fingerprint: str | None = self.base["fingerprint"]
+        self.close = connection.pop_all().close
+
+    def capacity(self, member: Member | None) -> int:
+        return sys.maxsize
+
+    @contextmanager
+    def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> Iterator[Decoder]:
+        yield _PoolDecoder(self, members, sampling)
+
+    def apply(self, update: Update) -> None:
+        self._fingerprint = None
+        self.workers.apply(update)
+
+    def fingerprint(self) -> str:
+        self._fingerprint = self._fingerprint or self.workers.agreed("fingerprint")
+        return self._fingerprint
+
+    def checksum(self) -> str:
+        return self.workers.agreed("checksum")
+
+    def peaks(self) -> dict[str, int]:
+        """Of the worker that needed most, since this was last asked."""
+        reports = self.workers.ask_all("peaks")
+        return {key: max(report.get(key, 0) for report in reports) for key in set().union(*reports)}
+
+    def rollout(self, task: Task, environments: Environments, sampling: SamplingConfig) -> Rollout:
+        return _PoolRollout(self, task, environments, sampling)
+
+    def distribute(
+        self, method: str, members: Sequence[Member | None], items: Sequence[Any], *arguments: Any
+    ) -> Iterator[tuple[list[int], Any]]:
+        """Has workers do episodes or requests. Yields the places of some of them in `items`, and what came of those."""
+        owners, capacity = [item.member for item in items], self._capacities[kind(members[0])]
+        cut = shares(owners, len(self.workers), capacity, BATCHES_PER_JOB * self.rows)
+        jobs = []
+        for places in cut:
+            local = {owner: index for index, owner in enumerate(dict.fromkeys(owners[place] for place in places))}
+            own = [replace(items[place], member=local[owners[place]]) for place in places]
+            jobs.append(([members[owner] for owner in local], own, *arguments))
+        for index, result in self.workers.run(method, jobs):
+            yield cut[index], result
+
+
+class _PoolRollout(Rollout):
+    def __init__(self, pool: WorkerPool, task: Task, environments: Environments, sampling: SamplingConfig) -> None:
+        super().__init__(pool, task, environments, sampling)
+        self._pool, self._bundle = pool, ray.put(TaskBundle.pack(task, environments))
+
+    def play_together(self, members: Sequence[Member | None], episodes: list[Episode]) -> None:
+        finished = self._pool.distribute("play", members, episodes, self.sampling, self.skill, self._bundle)
+        for places, (played, computed_tokens) in finished:
+            self.computed_tokens += computed_tokens
+            for place, episode in zip(places, played, strict=True):
+                episodes[place] = episode
+                self.on_episode(episode)
+
+
+class _PoolDecoder:
+    """A step answers everything that has been asked."""
+
+    def __init__(self, pool: WorkerPool, members: Sequence[Member | None], sampling: SamplingConfig) -> None:
+        self._pool, self._members, self._sampling = pool, members, sampling
+        self._requests: list[Request] = []
+        self.computed_tokens = 0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._requests)
+
+    def submit(self, request: Request) -> None:
+        self._requests.append(request)
+
+    def step(self) -> list[Reply]:
+        requests, self._requests = self._requests, []
+        finished = self._pool.distribute("answer", self._members, requests, self._sampling) if requests else ()
+        results = [result for _, result in finished]
+        self.computed_tokens += sum(computed_tokens for _, computed_tokens in results)
+        return sorted((reply for replies, _ in results for reply in replies), key=lambda reply: reply.episode)
+
+    def release(self, episode: int) -> None:
+        """Nothing is kept between turns."""

@@ -1,0 +1,43 @@
+"""The messages of an episode, turn by turn."""
+
+from typing import Any
+
+from esopt.tasks.environments.protocol import Transition
+from esopt.text.messages import Message
+
+
+class Conversation:
+    """Builds each turn's messages. A string observation adds to them, and a list replaces them."""
+
+    def __init__(self, skill: str = "") -> None:
+        self.skill = skill
+        self.tools: list[Any] | None = None
+        self.grows = True  # did the latest observation keep what came before?
+        self._messages: list[Message] = []
+
+    def observe(self, transition: Transition) -> list[Message]:
+        observation, earlier = transition.observation, self._messages
+        if isinstance(observation, str):
+            self._messages = [*earlier, {"role": "user", "content": observation}]
+        else:
+            self._messages = list(observation)
+        self.grows = self._messages[: len(earlier[:-1])] == earlier[:-1]  # the last reply may come back restructured
+        self.tools = self.tools if transition.tools is None else transition.tools
+        messages = list(self._messages)
+        if transition.suffix:
+            messages[-1] = _with_text(messages[-1], transition.suffix)
+        if self.skill and messages[0]["role"] == "system":
+            messages[0] = _with_text(messages[0], self.skill)
+        elif self.skill:
+            messages.insert(0, {"role": "system", "content": self.skill})
+        return messages
+
+    def answer(self, reply: str) -> None:
+        self._messages.append({"role": "assistant", "content": reply})
+
+
+def _with_text(message: Message, text: str) -> Message:
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        return message | {"content": [*content, {"type": "text", "text": f"\n\n{text}"}]}
+    return message | {"content": f"{content}\n\n{text}" if content else text}

@@ -1,0 +1,271 @@
+"""Plays episodes: many at once, with environments stepping while the model generates. Serves every method."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, replace
+
+from esopt.config import SamplingConfig
+from esopt.engines.chat import Chat
+from esopt.engines.protocol import Decoder, Engine, Reply, Request
+from esopt.engines.template import TextRefused
+from esopt.errors import EsoptError
+from esopt.es.strategy import Member
+from esopt.rollout.conversation import Conversation
+from esopt.seeds import derive_seed
+from esopt.tasks import Problem, Task
+from esopt.tasks.check import MADE_UP_REPLY
+from esopt.tasks.environments.protocol import Fault, Transition
+from esopt.tasks.environments.sessions import Environments, Session
+from esopt.tasks.episode import FAILURES, Ending, Episode
+from esopt.text.messages import Message
+from esopt.text.thinking import unclosed_opening
+
+# While the engine has other work, an environment gets between one and two times this many engine steps to answer.
+# Counting steps and not seconds keeps every batch, and so every rounding, the same from one run to the next.
+PATIENCE = 8
+
+
+@dataclass(eq=False)
+class _Live:
+    number: int
+    episode: Episode
+    session: Session
+    conversation: Conversation
+    awaited: Future[Transition | Fault]
+    since: int  # the engine step at which `awaited` began
+    opened_thinking: str = ""  # the marker with which the template began the awaited reply
+
+
+class Rollout:
+    def __init__(self, engine: Engine, task: Task, environments: Environments, sampling: SamplingConfig) -> None:
+        self.engine, self.task, self.environments, self.sampling = engine, task, environments, sampling
+        self.skill = ""
+        self.on_episode: Callable[[Episode], object] = lambda episode: None
+        self.computed_tokens = 0
+        self._context = _context(engine, sampling)
+        self._max_turns = min(filter(None, (sampling.max_turns, task.max_turns)), default=None)
+
+    def play(
+        self,
+        members: Sequence[Member | None],
+        problems: Sequence[Problem],
+        seed: int,
+        common_sampling: bool = True,
+        skills: Sequence[str] | None = None,  # one for each of `problems`
+    ) -> list[list[Episode]]:
+        """Every member plays every problem: [member][problem]. `[None]` is the unperturbed model."""
+        table: list[list[Episode]] = []
+        for group in _groups(self.engine, members):
+            episodes = [
+                Episode(member - group.start, problem, derive_seed(seed, index, 0 if common_sampling else member))
+                for member in range(len(members))[group]
+                for index, problem in enumerate(problems)
+            ]
+            if skills is not None:
+                for episode, skill in zip(episodes, [*skills] * len(members[group]), strict=True):
+                    episode.skill = skill
+            self.play_together(members[group], episodes)
+            table += [episodes[row * len(problems) : (row + 1) * len(problems)] for row in range(len(members[group]))]
+        for member, row in enumerate(table):
+            for episode in row:
+                episode.member = member
+        self._score_failures([episode for row in table for episode in row])
+        return table
+
+    def play_together(self, members: Sequence[Member | None], episodes: list[Episode]) -> None:
+        """Fill in `episodes`, on one decoder. Each names its member by its place in `members`."""
+        with self.engine.decoder(members, self.sampling) as decoder:
+            self._play_all(decoder, episodes)
+            self.computed_tokens += decoder.computed_tokens
+
+    def _play_all(self, decoder: Decoder, episodes: list[Episode]) -> None:
+        unstarted = deque(enumerate(episodes))
+        live: dict[int, _Live] = {}
+        stepping: list[_Live] = []
+        clock = 0
+        while unstarted or live:
+            # Twice as many as the engine decodes, so that it has work while some are with their environments.
+            while unstarted and len(live) < 2 * self.engine.rows:
+                number, episode = unstarted.popleft()
+                session = self.environments.open(self.task.factory(episode.problem), episode.problem.seed)
+                conversation = Conversation("\n\n".join(filter(None, (self.skill, episode.skill))))
+                live[number] = _Live(number, episode, session, conversation, session.advance(), clock)
+                stepping.append(live[number])
+            due = self._due(stepping, clock, decoder.busy)
+            stepping = [item for item in stepping if item not in due]
+            for item, request in self._requests(list(due)):
+                if request:
+                    decoder.submit(request)
+                else:
+                    decoder.release(item.number)
+                    self.environments.close(live.pop(item.number).session)
+                    self.on_episode(item.episode)
+            for reply in decoder.step():
+                item = live[reply.episode]
+                turn, text = item.episode.turns[-1], _with_opening(reply, item.opened_thinking).text
+                turn.tokens, turn.reply, turn.cut_off = reply.tokens, text, reply.cut_off
+                item.conversation.answer(reply.text)
+                item.awaited, item.since = item.session.advance(text), clock
+                stepping.append(item)
+            clock += 1
+
+    def _due(self, stepping: list[_Live], clock: int, busy: bool) -> dict[_Live, None]:
+        """The episodes whose environments' answers are taken now, as an ordered set."""
+        if self.task.slow:
+            if not busy:
+                wait([item.awaited for item in stepping], return_when=FIRST_COMPLETED)
+            return dict.fromkeys(item for item in stepping if item.awaited.done())
+        if busy and clock % PATIENCE:
+            return {}
+        return dict.fromkeys(item for item in stepping if not busy or clock - item.since >= PATIENCE)
+
+    def _requests(self, due: list[_Live]) -> Iterator[tuple[_Live, Request | None]]:
+        """Each episode's next request, or None if it is over."""
+        chat, sampling = self.engine.chat, self.sampling
+        observed: dict[_Live, Transition] = {}
+        texts = []
+        for item in due:
+            transition = self._take(item.awaited.result(), item.episode)
+            if transition and (text := self._render(item, transition)) is not None:
+                observed[item] = transition
+                texts.append(text)
+            else:
+                yield item, None
+        for (item, transition), prompt in zip(observed.items(), chat.encode(texts), strict=True):
+            episode = item.episode
+            if cause := _unfit(prompt, self._context):
+                episode.ending, episode.error = Ending.CONTEXT, cause
+                yield item, None
+                continue
+            limit = min(sampling.max_tokens, transition.max_tokens or self._context, self._context - len(prompt))
+            if sampling.max_episode_tokens:
+                limit = min(limit, sampling.max_episode_tokens - episode.generated_tokens)
+            stable_prefix_length = (
+                len(prompt) - chat.rewritten_tail(sampling.thinking) if item.conversation.grows else 0
+            )
+            seed = derive_seed(episode.seed, len(episode.turns))
+            episode.begin_turn(transition.observation, prompt)
+            yield item, Request(item.number, episode.member, prompt, limit, seed, stable_prefix_length)
+
+    def _render(self, item: _Live, transition: Transition) -> str | None:
+        """None if the episode ends here. A shape of chat that the template cannot show ends the run."""
+        chat, episode, thinking = self.engine.chat, item.episode, self.sampling.thinking
+        messages = item.conversation.observe(transition)
+        try:
+            text = chat.render(messages, thinking, item.conversation.tools)
+        except TextRefused as error:  # before the first turn, no reply can have caused that
+            episode.ending, episode.error = Ending.EXCEPTION if episode.turns else Ending.MACHINERY, str(error)
+            return None
+        if chat.far_exceeds(text, self._context):
+            episode.ending, episode.error = Ending.CONTEXT, _no_room(f"{len(text):,} characters", self._context)
+            return None
+        item.opened_thinking = chat.opened_thinking(messages, thinking)
+        return text
+
+    def _take(self, result: Transition | Fault, episode: Episode) -> Transition | None:
+        """Record the environment's answer, and return it if the episode goes on."""
+        if isinstance(result, Fault):
+            if result.kind == "protocol":
+                raise EsoptError(result.detail)
+            episode.ending, episode.error = Ending(result.kind), result.detail
+            return None
+        if episode.turns:
+            episode.turns[-1].reward = result.reward
+            episode.reward += result.reward
+            episode.success = episode.success if result.success is None else result.success
+        if result.done:
+            return None
+        if len(episode.turns) == self._max_turns:
+            episode.ending = Ending.TURN_BUDGET
+        elif self.sampling.max_episode_tokens and episode.generated_tokens >= self.sampling.max_episode_tokens:
+            episode.ending = Ending.TOKEN_BUDGET
+        return result if episode.ending is Ending.DONE else None
+
+    def _score_failures(self, episodes: list[Episode]) -> None:
+        """By default a failure never outranks an episode that was played out, even where rewards are negative."""
+        reward = self.task.config.failure_reward
+        if reward is None:
+            reward = min([0.0, *(episode.reward for episode in episodes if episode.ending not in FAILURES)])
+        for episode in episodes:
+            if episode.ending in FAILURES:
+                episode.reward, episode.success = reward, None if episode.success is None else 0.0
+
+
+def check_template(task: Task, samples: list[list[Transition]], skill: str, thinking: bool, chat: Chat) -> None:
+    """Refuse a task that the model's chat template cannot show whole. `samples` are those of `check_task`."""
+    for place, observation, tools in task.openings():
+        try:
+            chat.check(Conversation(skill).observe(Transition(observation)), thinking, tools)
+        except EsoptError as error:
+            raise EsoptError(f"{place}: {error}") from error
+    for transitions in samples:
+        conversation = Conversation(skill)
+        for transition in transitions:
+            chat.check(conversation.observe(transition), thinking, conversation.tools)
+            conversation.answer(MADE_UP_REPLY)
+
+
+def complete(
+    engine: Engine,
+    members: Sequence[Member | None],
+    prompts: Sequence[list[Message]],
+    sampling: SamplingConfig,
+    seed: int = 0,
+) -> list[Reply]:
+    """One reply from each member to its own prompt, with no environment: for test-time search."""
+    if len(prompts) != len(members):
+        raise EsoptError(f"complete() needs one prompt for each of the {len(members)} members; got {len(prompts)}.")
+    chat, context = engine.chat, _context(engine, sampling)
+    texts = [chat.render(prompt, sampling.thinking) for prompt in prompts]
+    if huge := next((text for text in texts if chat.far_exceeds(text, context)), None):
+        raise EsoptError(_no_room(f"{len(huge):,} characters", context))
+    tokens = chat.encode(texts)
+    if cause := next(filter(None, (_unfit(prompt, context) for prompt in tokens)), None):
+        raise EsoptError(cause)
+    replies: list[Reply] = []
+    for group in _groups(engine, members):
+        requests = [
+            Request(i, i - group.start, prompt, min(sampling.max_tokens, context - len(prompt)), derive_seed(seed, i))
+            for i, prompt in enumerate(tokens[group], group.start)
+        ]
+        replies += answer(engine, members[group], requests, sampling)[0]
+    replies.sort(key=lambda reply: reply.episode)
+    return [_with_opening(r, chat.opened_thinking(prompts[r.episode], sampling.thinking)) for r in replies]
+
+
+def answer(
+    engine: Engine, members: Sequence[Member | None], requests: Sequence[Request], sampling: SamplingConfig
+) -> tuple[list[Reply], int]:
+    """The replies from one decoder, and how many tokens it computed."""
+    replies: list[Reply] = []
+    with engine.decoder(members, sampling) as decoder:
+        for request in requests:
+            decoder.submit(request)
+        while decoder.busy:
+            replies += decoder.step()
+        return replies, decoder.computed_tokens
+
+
+def _with_opening(reply: Reply, opening: str) -> Reply:
+    """A reply that never leaves the thinking which the template opened would otherwise read as an answer."""
+    return replace(reply, text=opening + reply.text) if opening and unclosed_opening(opening + reply.text) else reply
+
+
+def _unfit(prompt: list[int], context: int) -> str | None:
+    if not prompt:
+        return "The prompt has no tokens for the model to continue."
+    return _no_room(f"{len(prompt):,} tokens", context) if len(prompt) >= context else None
+
+
+def _no_room(size: str, context: int) -> str:
+    return f"A prompt of {size} leaves no room in a context of {context:,} tokens."
+
+
+def _context(engine: Engine, sampling: SamplingConfig) -> int:
+    return min(sampling.max_context or engine.context, engine.context)
+
+
+def _groups(engine: Engine, members: Sequence[Member | None]) -> list[slice]:
+    size = engine.capacity(members[0]) if members else 1
+    return [slice(start, start + size) for start in range(0, len(members), size)]

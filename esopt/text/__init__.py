@@ -1,0 +1,1 @@
+"""Chat messages and replies as text, with no tokenizer."""

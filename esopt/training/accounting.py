@@ -1,0 +1,30 @@
+"""Tokens, failures and success, counted the same way for every method."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from esopt.tasks.episode import FAILURES, Episode
+
+
+def success_rate(episodes: Sequence[Episode]) -> float | None:
+    """None if the task never speaks of success. Otherwise an episode that did not counts as a miss."""
+    if all(episode.success is None for episode in episodes):
+        return None
+    return fmean(episode.success or 0.0 for episode in episodes)
+
+
+def tally(episodes: Sequence[Episode], parameter_count: int) -> dict[str, Any]:
+    turns = [turn for episode in episodes for turn in episode.turns]
+    prompt_tokens, generated_tokens = sum(turn.prompt_length for turn in turns), sum(len(turn.tokens) for turn in turns)
+    endings = Counter(episode.ending for episode in episodes)
+    return {
+        "episodes": len(episodes),
+        "failed_episodes": sum(endings[ending] for ending in FAILURES),
+        "prompt_tokens": prompt_tokens,
+        "generated_tokens": generated_tokens,
+        "flops": 2 * parameter_count * (prompt_tokens + generated_tokens),  # the paper's estimate
+        "turns": len(turns),
+        "cut_off_replies": sum(turn.cut_off for turn in turns),
+    } | {f"failed_{ending}": endings[ending] for ending in FAILURES}
