@@ -6,8 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from analysis import RESULTS
-from analysis.runs import read_sweep
-from esopt import EsoptError
+from esopt import EsoptError, read_sweep
 
 NOTEBOOKS = Path(__file__).with_name("notebooks")
 

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import stats
 
 from analysis import RESULTS
-from analysis.rows import read_rows
+from esopt import read_rows
 
 NOT_RUN, UNPUBLISHED = "not run", "-"
 INTERVALS = "Our figures are the mean ± 95% interval over n seeds."

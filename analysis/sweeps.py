@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from analysis.data import by_run, column, estimate, where
 from analysis.report import Table, panels, with_legend
-from analysis.runs import read_sweep
+from esopt import read_sweep
 
 
 def load(root: Path) -> pd.DataFrame:

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import esopt
-from analysis.rows import read_rows
+from esopt import read_rows
 from esopt.io import write_rows
 from experiments.command import ROOT
 from experiments.results import provenance

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import esopt
 from esopt import EsoptError
-from esopt.processes import ending_descendants
 
 ROOT = Path(__file__).parents[1]
 SCALES = ("smoke", "desk", "paper")
@@ -15,7 +14,7 @@ SCALES = ("smoke", "desk", "paper")
 def run(main: Callable[[], object]) -> None:
     """What a user can fix is shown without a traceback."""
     try:
-        with ending_descendants():
+        with esopt.ending_descendants():
             main()
     except (EsoptError, OSError) as error:
         raise SystemExit(str(error)) from error
@@ -28,14 +27,18 @@ class Arguments(dict[str, str]):
     """The command line's key=value pairs, over the defaults."""
 
     def __init__(self, **defaults: str) -> None:
-        given = dict(argument.partition("=")[::2] for argument in sys.argv[1:])
+        parsed = esopt.parse_arguments(sys.argv[1:])
+        given = parsed.values
         listed = "The arguments and their defaults:" + "".join(f"\n  {key}={value}" for key, value in defaults.items())
-        if given.keys() & {"-h", "--help"}:
+        if parsed.help:
             print(f"{sys.modules['__main__'].__doc__}\n\n{listed}")
             raise SystemExit
+        if parsed.config_dirs or parsed.config_name or parsed.multirun or parsed.show_config:
+            raise EsoptError(f"This command has no flag but --help. {listed}")
         self.launcher = esopt.Launcher.take_from(given)
         if unknown := given.keys() - defaults.keys():
-            raise EsoptError(f"There is no argument {min(unknown)}. {listed}")
+            sentences = (f"There is no argument {min(unknown)}.", esopt.did_you_mean(min(unknown), defaults), listed)
+            raise EsoptError(" ".join(filter(None, sentences)))
         super().__init__(defaults | given)
 
     def one_of(self, key: str, known: Collection[str]) -> str:

@@ -1,23 +1,15 @@
-"""Runs the cells of an experiment: each in a process of its own, and none of them twice."""
+"""The cells of an experiment's tables, and their way into the result CSVs. No cell runs twice."""
 
-import fcntl
 import json
 import os
-import pickle
-import sys
-import threading
-import traceback
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
-from multiprocessing import get_context, parent_process
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import esopt
-from analysis.rows import read_rows
-from esopt.io import write_whole
-from esopt.seeds import digest
 from experiments.command import Arguments
 from experiments.inputs import Inputs
 from experiments.results import provenance, replace_rows
@@ -36,7 +28,7 @@ class Cell:
     def name(self) -> str:
         """Other arguments give another name, so an old result never passes for a new one."""
         words = [str(value).rpartition("/")[2] for value in self.labels.values() if value != ""]
-        return "-".join([*words, digest(list(self.arguments))])
+        return "-".join([*words, esopt.digest(list(self.arguments))])
 
 
 @dataclass
@@ -56,6 +48,10 @@ class Grid:
         jobs = max(asked, default=1 if scale == "paper" else min(len(os.sched_getaffinity(0)), jobs))
         return cls(scale, given.path("runs") / scale, given.path("out") / scale, jobs, given.launcher)
 
+    @cached_property
+    def runner(self) -> esopt.CellRunner:
+        return esopt.CellRunner(self.jobs, self.launcher, imports=["baselines.trainer"])
+
     def check_hardware(self) -> None:
         """Launched cells run elsewhere, so then this machine needs none."""
         if self.scale == "paper" and not (self.launcher or gpus()):
@@ -67,34 +63,28 @@ class Grid:
     def run(self, table: str, cells: Sequence[Cell]) -> list[Row]:
         """Returns the rows of the cells that succeed, and puts them in `table`.csv beside those of other cells."""
         path, found = self.out / f"{table}.csv", []
-        read_rows(path)  # a damaged table shows before hours of work, and not after
-        if stale := [cause for cell in cells if (cause := self._staleness(self.folder(table, cell), cell))]:
+        esopt.read_rows(path)  # a damaged table shows before hours of work, and not after
+        if stale := [cause for cell in cells if (cause := self._staleness(table, cell))]:
             advice = "To run anew, give other runs=DIR, or delete those folders and the .json file beside each."
             raise esopt.EsoptError("\n".join(["These cells are stale:", *stale, advice]))
-        if self.launcher:
-            self._launch(self.launcher, table, cells)
-        threads = ThreadPoolExecutor(self.jobs)
-        try:
-            for index, rows in enumerate(threads.map(lambda cell: self._rows(table, cell), cells)):
-                cell = cells[index]
-                if rows is None:
-                    self.failed.append(f"{self.folder(table, cell)}.log")
-                else:
+        jobs = [self._job(table, cell) for cell in cells]
+        with closing(self.runner.run(jobs)) as outcomes:
+            for number, (cell, job, succeeded) in enumerate(zip(cells, jobs, outcomes, strict=True), 1):
+                if succeeded:
+                    rows = [{"scale": self.scale} | cell.labels | row for row in json.loads(job.result.read_text())]
                     replace_rows(path, cell.labels, rows)
                     found += rows
-                print(
-                    f"{table} {index + 1}/{len(cells)} {'failed' if rows is None else 'done'}: {cell.name}", flush=True
-                )
-        finally:
-            threads.shutdown(cancel_futures=True)
+                else:
+                    self.failed.append(str(job.log))
+                print(f"{table} {number}/{len(cells)} {'done' if succeeded else 'failed'}: {cell.name}", flush=True)
         return found
 
     def keep(self, table: str, cell: Cell, name: str, pattern: str) -> None:
         """Make a file of the cell a result. `pattern` is its path beside the CSVs, with {} for the cell's labels."""
         file, copy = self.folder(table, cell) / name, self.out / pattern.format(cell.name.rpartition("-")[0])
         if file.exists():
-            write_whole(copy, file.read_bytes())
-        elif Path(f"{file.parent}.json").exists():  # it finished with none, so an older one must not pass for its own
+            esopt.write_whole(copy, file.read_bytes())
+        elif self._job(table, cell).finished:  # it finished with none, so an older one must not pass for its own
             copy.unlink(missing_ok=True)
 
     def stop_on_failures(self) -> None:
@@ -102,35 +92,18 @@ class Grid:
             lines = ["These cells failed. The same command tries them again.", *self.failed]
             raise esopt.EsoptError("\n  ".join(lines))
 
-    def _staleness(self, folder: Path, cell: Cell) -> str | None:
+    def _staleness(self, table: str, cell: Cell) -> str | None:
+        folder = self.folder(table, cell)
         named, noted = [cell.arguments, cell.reads], Path(f"{folder}.inputs")
-        if not Path(f"{folder}.json").exists():
+        if not self._job(table, cell).finished:
             self._inputs.note(cell.work, named, noted)
         elif changed := self._inputs.changed(cell.work, named, noted):
             return f"  {folder} finished before a change to {changed}."
         return None
 
-    def _launch(self, launcher: esopt.Launcher, table: str, cells: Sequence[Cell]) -> None:
-        commands = {}
-        for cell in cells:
-            if not Path(f"{(folder := self.folder(table, cell))}.json").exists():
-                write_whole(Path(f"{folder}.cell"), pickle.dumps(cell))
-                commands[Path(f"{folder}.log")] = [sys.executable, "-m", __name__, str(folder)]
-        launcher.run(commands, self.runs / table)
-
-    def _rows(self, table: str, cell: Cell) -> list[Row] | None:
-        folder = self.folder(table, cell)
-        result = Path(f"{folder}.json")
-        if not (result.exists() or self.launcher):
-            try:
-                with ProcessPoolExecutor(1, _context(), _end_with_parent) as process:
-                    process.submit(_work, cell, folder, self.jobs).result()
-            except Exception:
-                with Path(f"{folder}.log").open("a", encoding="utf-8") as file:
-                    traceback.print_exc(file=file)
-        if not result.exists():
-            return None
-        return [{"scale": self.scale} | cell.labels | row for row in json.loads(result.read_text())]
+    def _job(self, table: str, cell: Cell) -> esopt.CellJob:
+        folder, sharing = self.folder(table, cell), 1 if self.launcher else self.jobs
+        return esopt.CellJob(folder, partial(_work, cell, folder, sharing))
 
 
 def gpus() -> int:
@@ -139,39 +112,10 @@ def gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def _context() -> Any:
-    """A fork server pays for the imports once, not once a cell, but CUDA does not survive a fork."""
-    context = get_context("spawn" if gpus() else "forkserver")
-    context.set_forkserver_preload(["esopt.training.trainer", "transformers.modeling_utils", "baselines.trainer"])
-    return context
-
-
-def _end_with_parent() -> None:
-    """An orphan would keep its run locked against the command that resumes it."""
-
-    def watch(parent: Any) -> None:
-        parent.join()
-        os._exit(1)
-
-    threading.Thread(target=watch, args=[parent_process()], daemon=True).start()
-
-
-def _work(cell: Cell, folder: Path, jobs: int) -> None:
+def _work(cell: Cell, folder: Path, sharing: int) -> list[Row]:
+    """`sharing` is the number of cells among which the cores are divided."""
     import torch
 
-    with Path(f"{folder}.log").open("a") as log:
-        fcntl.flock(log, fcntl.LOCK_EX)  # another command may be at this cell
-        if (result := Path(f"{folder}.json")).exists():
-            return
-        os.dup2(log.fileno(), sys.stdout.fileno())
-        os.dup2(log.fileno(), sys.stderr.fileno())
-        torch.set_num_threads(max(len(os.sched_getaffinity(0)) // jobs, 1))
-        origin = provenance("cuda" if gpus() else "cpu") | {"threads": torch.get_num_threads()}
-        try:
-            write_whole(result, json.dumps([row | origin for row in cell.work(folder, *cell.arguments)]))
-        finally:
-            fcntl.flock(log, fcntl.LOCK_UN)  # a process that the cell left behind holds the log open
-
-
-if __name__ == "__main__":  # a launched cell
-    _work(pickle.loads(Path(f"{sys.argv[1]}.cell").read_bytes()), Path(sys.argv[1]), jobs=1)
+    torch.set_num_threads(max(len(os.sched_getaffinity(0)) // sharing, 1))
+    origin = provenance("cuda" if gpus() else "cpu") | {"threads": torch.get_num_threads()}
+    return [row | origin for row in cell.work(folder, *cell.arguments)]

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import esopt
-from esopt.io import write_whole
-from esopt.tasks.environments.fingerprints import code_fingerprint
+from esopt import code_fingerprint, write_whole
 
 PATH_KEYS = ("task.train", "task.eval", "task.validation", "model.name")
 CODE_KEYS = ("task.env", "task.reward", "hook")
@@ -47,9 +46,7 @@ class Inputs:
 
 def _is_machinery(file: Path) -> bool:
     """What all experiments share changes with esopt's releases, and makes no result stale."""
-    shared = file.parent == EXPERIMENTS or any(
-        file.is_relative_to(EXPERIMENTS.with_name(n)) for n in ("analysis", "baselines")
-    )
+    shared = file.parent == EXPERIMENTS or file.is_relative_to(EXPERIMENTS.with_name("baselines"))
     return shared or (file.parent.parent == EXPERIMENTS and file.name in PLANS)
 
 

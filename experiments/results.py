@@ -10,8 +10,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from analysis.rows import read_rows
-from esopt.io import write_rows
+from esopt import read_rows, write_rows
 from experiments.command import ROOT
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from esopt.config import is_read_by
+from esopt import is_read_by
 
 Settings = dict[str, object]
 

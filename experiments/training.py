@@ -1,13 +1,13 @@
 """What cells do alike: a run of `esopt train` on all the GPUs there are, and a check that a test is whole."""
 
+import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import esopt
-from analysis.runs import read_run
-from esopt.jobs.launcher import call
+from esopt import read_run
 from experiments.grid import Row, gpus
 
 
@@ -17,7 +17,7 @@ def train(folder: Path, *arguments: str, hook: esopt.Hook | None = None, task: e
     config = esopt.configure(*arguments)
     if config.method != "es" and gpus() > 1:  # a 4B model's optimiser does not fit on one
         launch = ["accelerate.commands.launch", "--multi_gpu", f"--num_processes={gpus()}"]
-        if status := call([sys.executable, "-m", *launch, "-m", "esopt", "train", *arguments]):
+        if status := subprocess.call([sys.executable, "-m", *launch, "-m", "esopt", "train", *arguments]):
             raise esopt.EsoptError(f"The run in {folder} failed with exit status {status}.")
     else:
         esopt.train(on_every_gpu(config), hook, task=task)

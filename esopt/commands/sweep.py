@@ -1,35 +1,26 @@
 """`esopt train -m`: a run for each combination of values."""
 
-import logging
+import runpy
 import sys
-from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
 from esopt.config.arguments import Arguments
 from esopt.config.sweeps import sweep_cells
-from esopt.jobs.launcher import Launcher, call
-
-log = logging.getLogger(__name__)
+from esopt.jobs.launcher import Launcher
+from esopt.jobs.runner import CellJob, CellRunner
 
 
 def sweep(given: Arguments) -> int:
     """Each cell is a process of its own, so no crash or lack of memory in one can harm the next."""
-    launcher = Launcher.take_from(given.values)
-    commands = {
-        folder: [sys.executable, "-m", "esopt", "train", *words] for folder, words in sweep_cells(given).items()
-    }
-    root = next(iter(commands)).parent
-    if launcher:
-        log.info(f"Launching {len(commands)} cells. Each writes its output to a .log file in {root}")
-        statuses = launcher.run({Path(f"{folder}.log"): command for folder, command in commands.items()}, root)
-    else:
-        statuses = list(_in_turn(commands))
-    for folder, status in zip(commands, statuses, strict=True):
-        print(f"{'failed' if status else 'done':<7} {folder}")
-    return int(any(statuses))
+    runner = CellRunner(launcher=Launcher.take_from(given.values), imports=[__name__])
+    jobs = [CellJob(folder, partial(_train, words), once=False) for folder, words in sweep_cells(given).items()]
+    succeeded = list(runner.run(jobs))
+    for job, success in zip(jobs, succeeded, strict=True):
+        print(f"{'done' if success else 'failed':<7} {job.folder}")
+    return int(not all(succeeded))
 
 
-def _in_turn(commands: dict[Path, list[str]]) -> Iterator[int]:
-    for number, (folder, command) in enumerate(commands.items(), 1):
-        log.info(f"Cell {number} of {len(commands)}: {folder.name}")
-        yield call(command)
+def _train(words: list[str]) -> None:
+    """As `python -m esopt train` does, so that a cell and a single run cannot differ."""
+    sys.argv = ["esopt", "train", *words]
+    runpy.run_module("esopt", run_name="__main__")

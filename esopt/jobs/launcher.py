@@ -1,15 +1,15 @@
-"""Runs commands as jobs of Hydra's submitit launcher, on Slurm or on this machine.
+"""Runs work as jobs of Hydra's submitit launcher, on Slurm or on this machine.
 
-This module is also the Hydra application that gets launched. Its job runs one command, which must resume when it
-is run again: that is all that a job needs to survive pre-emption.
+This module is also the Hydra application that gets launched. Its job calls one function, which must resume when it
+is called again: that is all that a job needs to survive pre-emption.
 """
 
-import json
 import os
+import pickle
 import signal
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,6 +26,9 @@ KEY, SETTINGS = "hydra/launcher", "hydra.launcher."
 SLURM, LOCAL = "submitit_slurm", "submitit_local"
 TIMEOUTS = 20  # that a Slurm job outlives, where the plugin's default is none
 LARGEST_ARRAY = 1000  # that Slurm takes by default
+RUN_PICKLE = "import pathlib, pickle, sys; pickle.loads(pathlib.Path(sys.argv[1]).read_bytes())()"
+
+LoggedWork = tuple[Callable[[], Any], Path]  # a function, and the file for its output
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,8 @@ class Launcher:
         usual = {"name": "esopt"} | ({"max_num_timeout": str(TIMEOUTS)} if own[KEY] == SLURM else {})
         return cls({SETTINGS + key: value for key, value in usual.items()} | own)
 
-    def run(self, commands: Mapping[Path, Sequence[str]], root: Path) -> list[int]:
-        """Each command's exit status, in order. Its key is the file for its output, and `root` gets Hydra's files."""
-        jobs = [{"log": str(log.absolute()), "command": command} for log, command in commands.items()]
+    def run(self, jobs: Sequence[LoggedWork], root: Path) -> list[int]:
+        """Each job's exit status, in order. `root` gets Hydra's files."""
         # The local launcher starts at once all that it is given.
         together = LARGEST_ARRAY if self.overrides[KEY] == SLURM else len(os.sched_getaffinity(0))
         (root / ".jobs").mkdir(parents=True, exist_ok=True)
@@ -57,8 +59,10 @@ class Launcher:
             statuses += self._launch(jobs[first : first + together], folder)
         return statuses
 
-    def _launch(self, jobs: list[dict[str, Any]], folder: Path) -> list[int]:
-        (folder / "jobs.json").write_text(json.dumps(jobs))
+    def _launch(self, jobs: Sequence[LoggedWork], folder: Path) -> list[int]:
+        for number, (work, log) in enumerate(jobs):
+            (folder / f"{number}.job").write_bytes(pickle.dumps(work))
+            (folder / f"{number}.log").symlink_to(log.absolute())
         quoted = QuotedString(str(folder), Quote.single).with_quotes()
         sweep = ["--multirun", f"+job=range({len(jobs)})", f"+folder={quoted}", "hydra.sweep.dir=${folder}"]
         # Hydra wants a + before a key that is new, as those of `additional_parameters` are.
@@ -87,17 +91,17 @@ def call(command: Sequence[str], output: IO[str] | None = None) -> int:
 @hydra.main(version_base="1.3")
 def _job(config: Any) -> None:
     """Slurm signals every process of a job that it pre-empts. This one must not take that for the command's end."""
-    job = json.loads(Path(config.folder, "jobs.json").read_text())[config.job]
+    job = Path(config.folder, f"{config.job}.job")
     warnings: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: warnings.append(number))
     while True:
-        with Path(job["log"]).open("a") as output:
-            status = call(job["command"], output)
+        with job.with_suffix(".log").open("a") as output:
+            status = call([sys.executable, "-c", RUN_PICKLE, str(job)], output)
         time.sleep(1 if status else 0)  # the signal may have reached the command first
         if not (status and warnings):
             break
         warnings.clear()
-    Path(config.folder, f"{config.job}.status").write_text(str(status))
+    job.with_suffix(".status").write_text(str(status))
 
 
 if __name__ == "__main__":

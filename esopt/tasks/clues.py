@@ -19,7 +19,7 @@ FORMS = (
     "The key was taken to the {place} from the {decoy}.",
     "Search the {place} instead of the {decoy}.",
 )
-PLACES = {
+CLUE_PLACES = {
     "train": "hall porch kitchen garden cellar library garage office tower cave "
     "forest market school church bedroom mill shop field river beach closet lobby gym lab pool camp prison zoo "
     "bakery gallery airport island desert mine tunnel stable pantry clinic court hut inn pond town city hill dock",
@@ -64,4 +64,4 @@ class CluesEnv:
 
 class CluesTask(Task):
     def factory(self, problem: Problem) -> Factory:
-        return partial(CluesEnv, self.config.horizon, PLACES[problem.split].split())
+        return partial(CluesEnv, self.config.horizon, CLUE_PLACES[problem.split].split())

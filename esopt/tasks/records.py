@@ -1,19 +1,19 @@
 """Reads users' data files: JSON, JSONL, CSV, TSV and Parquet. The same rows give the same prompts from each."""
 
 import csv
-import io
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from esopt.errors import EsoptError
+from esopt.io import CsvHeader, check_size, read_csv, read_text
 from esopt.tasks.environments.protocol import Observation
 from esopt.text.messages import check_messages
 
-MAX_BYTES = 2 * 10**9  # rows are held in memory
 HEADER_ROWS = 20  # of a table, among which its header must be
 
 Rows = Iterator[tuple[str, Any]]
@@ -36,12 +36,7 @@ def read_records(name: str, column: str, *synonyms: str) -> dict[str, dict[str, 
         raise EsoptError(f"There is no file {name}.")
     if path.suffix.lower() not in readers:
         raise EsoptError(f"{name}: the file name must end in one of {', '.join(readers)}.")
-    if path.stat().st_size > MAX_BYTES:
-        raise EsoptError(f"{name} is larger than the limit of {MAX_BYTES / 1e9:g} GB.")
-    try:
-        rows = {f"{name}, {place}": row for place, row in readers[path.suffix.lower()](path, columns)}
-    except UnicodeDecodeError as error:
-        raise EsoptError(f"{name} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8').") from error
+    rows = {f"{name}, {place}": row for place, row in readers[path.suffix.lower()](path, columns)}
     if not rows:
         raise EsoptError(f"{name} has no rows.")
     return {place: _record(row, columns, place) for place, row in rows.items()}
@@ -122,7 +117,7 @@ def _either(columns: tuple[str, ...]) -> str:
 
 def _json(path: Path, columns: tuple[str, ...]) -> Rows:
     """One array of rows, or one row a line. Both are found under either suffix."""
-    text = path.read_text(encoding="utf-8-sig")
+    text = read_text(path)
     if re.match(r"\s*\[", text):
         yield from _json_array(path, text)
         return
@@ -158,71 +153,52 @@ def _json_array(path: Path, text: str) -> Rows:
         raise EsoptError(f"{path}, line {line}: not one JSON array of rows ({cause}).") from error
 
 
-class _Header(NamedTuple):
-    line: int  # on which it ends
-    delimiter: str
-    cells: list[str]
-
-    @property
-    def names(self) -> list[str]:
-        return [cell.strip().lower() for cell in self.cells if cell.strip()]
-
-
 def _csv(path: Path, columns: tuple[str, ...]) -> Rows:
     """Values stay text, as typed."""
-    text = path.read_bytes().decode("utf-8-sig")
-    # Where all line ends are alike, those in cells are the system's too. Where they differ, a cell's are its own.
-    lines = io.StringIO(text, newline=None if len(set(re.findall(r"\r\n?|\n", text))) == 1 else "").readlines()
-    csv.field_size_limit(MAX_BYTES)
-    header_end, delimiter, cells = _find_header(path, lines, columns)
-    header = [cell.strip().lower() if cell.strip().lower() in columns else cell.strip() for cell in cells]
-    if repeated := [name for name in header if name and header.count(name) > 1]:
-        raise EsoptError(f"{path}, line {header_end}: the column '{repeated[0]}' appears twice.")
-    width = max(index for index, name in enumerate(header) if name) + 1
-    padded = any(cell.startswith(" ") for cell in cells[1:])  # typed as `a, b`
-    reader = csv.reader(lines[header_end:], delimiter=delimiter, skipinitialspace=padded, strict=True)
-    start = header_end + 1
-    try:
-        for row in reader:
-            place, start = f"line {start}", header_end + reader.line_num + 1
-            if row == cells or not any(cell.strip() for cell in row):
-                continue
-            extra = row[len(header) :]  # even an empty one may be the comma that a prompt ends in
-            if len(row) < width or any(cell.strip() for cell in extra) or (extra and header[-1] in columns):
-                raise EsoptError(
-                    f"{path}, {place}: {len(row)} fields under a header of {width}. Fill every column, "
-                    f"and put text that holds {delimiter!r} or a line break in double quotes."
-                )
-            yield place, {name: cell for name, cell in zip(header, row, strict=False) if name}
-    except csv.Error as error:
-        raise EsoptError(f"{path}, line {start}: a misplaced double quote ({error}).") from error
+
+    def check_row(header: CsvHeader, cells: list[str]) -> None:
+        width = max(index for index, name in enumerate(header.columns) if name) + 1
+        extra = cells[len(header.columns) :]  # even an empty one may be the comma that a prompt ends in
+        if len(cells) < width or any(cell.strip() for cell in extra) or (extra and header.columns[-1] in columns):
+            raise ValueError(
+                f"{len(cells)} fields under a header of {width}. Fill every column, "
+                f"and put text that holds {header.delimiter!r} or a line break in double quotes"
+            )
+
+    return ((f"line {line}", row) for line, row in read_csv(path, partial(_find_header, path, columns), check_row))
 
 
-def _find_header(path: Path, lines: list[str], columns: tuple[str, ...]) -> _Header:
+def _find_header(path: Path, columns: tuple[str, ...], lines: list[str]) -> CsvHeader:
     """A row that names one of `columns`. It also shows the delimiter."""
+
+    def is_single(row: CsvHeader) -> bool:
+        return sum(map(bool, row.columns)) == 1
+
     own = "\t" if path.suffix.lower() == ".tsv" else ","
     found = []
     for delimiter in dict.fromkeys(f"{own},;\t|"):
         reader = csv.reader(lines, delimiter=delimiter)
-        rows = (_Header(reader.line_num, delimiter, cells) for cells in islice(reader, HEADER_ROWS))
-        found += [row for row in rows if set(row.names) & set(columns)]
+        for cells in islice(reader, HEADER_ROWS):
+            names = [name.lower() if name.lower() in columns else name for name in map(str.strip, cells)]
+            if set(names) & set(columns):
+                padded = any(cell.startswith(" ") for cell in cells[1:])
+                found.append(CsvHeader(reader.line_num, delimiter, cells, names, padded))
         if found and own == "\t":  # in a TSV, the other signs are text
             break
     if not found:
         start = "".join(lines[:80])[:80]
         raise EsoptError(f"{path}: no header with a {_either(columns)} column. The file starts {start!r}.")
     # A title such as `Prompt` looks like a header of one column, and gives way to a wider one or to the next row.
-    first, *others = sorted(found, key=lambda row: (len(row.names) == 1, row.line, -len(row.cells)))
-    if len(first.names) > 1:
-        return first
+    first, *others = sorted(found, key=lambda row: (is_single(row), row.line, -len(row.cells)))
     below = (row for row in others if row.line > first.line and not "".join(lines[first.line : row.line - 1]).strip())
-    return next(below, first)
+    return next(below, first) if is_single(first) else first
 
 
 def _parquet(path: Path, columns: tuple[str, ...]) -> Rows:
     import pyarrow
     import pyarrow.parquet
 
+    check_size(path)
     try:
         table = pyarrow.parquet.ParquetFile(path).read()
     except (pyarrow.ArrowException, OSError) as error:

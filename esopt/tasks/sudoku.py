@@ -30,6 +30,10 @@ Move = tuple[int, int, int]  # row, column and digit, each from 1
 
 
 class SudokuEnv:
+    # For scripted players and supervised data, which need the rules too.
+    blanks, options = staticmethod(sudoku_puzzles.blanks), staticmethod(sudoku_puzzles.options)
+    draw, solve = staticmethod(sudoku_puzzles.draw), staticmethod(sudoku_puzzles.solve)
+
     def __init__(self, puzzle: Board, static_first: bool = False, end_early: bool = False) -> None:
         self.puzzle, self.static_first, self.end_early = puzzle, static_first, end_early
         self.size = len(puzzle)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 import esopt
-from analysis.rows import read_rows
+from esopt import read_rows
 from experiments.efficiency import contenders, models
 from experiments.efficiency.protocol import SCALES, WITH_GRADIENTS, Workload
 from experiments.efficiency.scripts import ScriptedTask

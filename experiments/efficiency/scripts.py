@@ -11,7 +11,6 @@ from typing import Any
 from zlib import crc32
 
 import esopt
-from esopt.tasks.sudoku_puzzles import blanks, solve
 
 Messages = list[dict[str, str]]
 Script = Callable[[int], Iterator[tuple[Messages, int]]]  # from a seed: each turn's prompt and reply length
@@ -25,7 +24,11 @@ def sudoku(
     """A game on one of the paper's puzzles with 15 blanks. `slips` is the share of moves with a wrong digit."""
     env = _sudoku_task(static_first, end_early).factory(esopt.Problem("train", seed % 32))()
     prompt, _ = env.reset(seed=seed)
-    solution, cells, generator = solve(env.puzzle), blanks(env.puzzle), random.Random(seed)
+    solution, cells, generator = (
+        esopt.SudokuEnv.solve(env.puzzle),
+        esopt.SudokuEnv.blanks(env.puzzle),
+        random.Random(seed),
+    )
     assert solution
     for row, column in generator.sample(cells, len(cells))[:turns]:
         yield prompt, 8

@@ -17,7 +17,7 @@ def fill(given: Arguments) -> None:
     grid.check_hardware()
     for name in names:
         study = studies[name]
-        table = Table(name, replace(study, models=models or study.models, seeds=seeds or study.seeds), methods)
+        table = StudyCells(name, replace(study, models=models or study.models, seeds=seeds or study.seeds), methods)
         tuning = grid.run(f"{name}_tuning", table.tuning())
         grid.stop_on_failures()
         grid.run(name, table.runs(tuning))
@@ -25,7 +25,7 @@ def fill(given: Arguments) -> None:
 
 
 @dataclass(frozen=True)
-class Table:
+class StudyCells:
     name: str  # also that of its preset
     study: Study
     methods: tuple[str, ...]

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import esopt
-from esopt import EsoptError
-from esopt.tasks.records import Splits
+from esopt import EsoptError, Splits
 from experiments.evolving_rl.task import SkillTask
 
 SEEN = ("pick_and_place_simple", *(f"pick_{how}_then_place_in_recep" for how in ("clean", "heat", "cool")))

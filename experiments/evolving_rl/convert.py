@@ -7,9 +7,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
-from esopt import EsoptError
-from esopt.io import write_whole
-from esopt.tasks.records import unique_keys
+from esopt import EsoptError, unique_keys, write_whole
 from experiments.command import Arguments, run
 from experiments.evolving_rl.mind2web import FORMAT, operation_of, plain
 from experiments.evolving_rl.pages import Page

@@ -8,8 +8,7 @@ from typing import Any
 from unicodedata import normalize
 
 import esopt
-from esopt import EsoptError
-from esopt.tasks.records import Splits
+from esopt import EsoptError, Splits
 from experiments.evolving_rl.task import SkillTask
 
 FORMAT = 1  # of the files that convert.py writes

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 import esopt
-from analysis.rows import read_rows
+from esopt import read_rows
 from experiments.divergence import measure
 from experiments.fair_evaluation import clues
 from experiments.fair_evaluation.clues import Twisted

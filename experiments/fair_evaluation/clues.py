@@ -7,7 +7,8 @@ from statistics import fmean, pstdev
 from typing import Any
 
 import esopt
-from esopt.tasks.clues import PLACES, CluesEnv
+from esopt import CLUE_PLACES as PLACES
+from esopt import CluesEnv
 
 Step = tuple[str, float, bool, bool, dict[str, Any]]
 

@@ -8,7 +8,7 @@ METHODS = ("es", "grpo")
 
 
 @dataclass(frozen=True)
-class Scale:
+class Study:
     settings: Settings
     seeds: tuple[int, ...]
     horizon: int  # of the runs that are probed
@@ -29,7 +29,7 @@ def _equal_flops(generations: int) -> Settings:
 
 
 # ES has the quickstart's settings, which were tuned on validation problems.
-_DESK = Scale(
+_DESK = Study(
     settings={"preset": "quickstart", "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct", "model.dtype": "float32"}
     | {"eval.episodes": 96, "log.episodes": 0, "rl.keep": "last", "rl.gradient_checkpointing": False}
     | _equal_flops(24),
@@ -52,7 +52,7 @@ _SMOKE = replace(
     checks=1,
 )
 # No paper has this experiment. These are the model, population and budget of the paper's Sudoku runs.
-_PAPER = Scale(
+_PAPER = Study(
     settings={"model.name": "Qwen/Qwen3.5-4B", "sampling.max_tokens": 8, "es.noise": "independent", "rl.keep": "last"}
     | _both(generations=100),
     seeds=(0, 1, 2),

@@ -7,9 +7,9 @@ from itertools import zip_longest
 from pathlib import Path
 
 import esopt
-from esopt.io import write_rows, write_whole
+from esopt import write_rows, write_whole
 from experiments.grid import Row
-from experiments.heuristics.journal import Batch, Candidate, Journal
+from experiments.heuristics.journal import Candidate, Journal, Offspring
 from experiments.heuristics.problem import load_problem
 from experiments.heuristics.scoring import Scorer
 from experiments.heuristics.search import Search, survivors
@@ -47,7 +47,7 @@ def score_best(folder: Path, settings: Settings, searched: Path) -> list[Row]:
     ]
 
 
-def report(folder: Path, batches: Sequence[Batch]) -> list[Row]:
+def report(folder: Path, batches: Sequence[Offspring]) -> list[Row]:
     """Write best.py, candidates.csv and progress.csv, and return the rows of the last."""
     progress: list[Row] = []
     listed: list[Row] = []
@@ -106,5 +106,5 @@ def as_text(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _candidates(batches: Sequence[Batch]) -> list[Candidate]:
+def _candidates(batches: Sequence[Offspring]) -> list[Candidate]:
     return [candidate for batch in batches for candidate in batch.candidates]

@@ -7,8 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from esopt import EsoptError
-from esopt.io import exclusive, write_whole
+from esopt import EsoptError, exclusive, write_whole
 
 FORMAT = 1
 
@@ -30,7 +29,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Batch:
+class Offspring:
     generation: int
     operator: str
     sigma: float  # 0: the weights were not perturbed
@@ -56,16 +55,16 @@ class Journal:
                 raise EsoptError(f"Cannot resume {self.folder}: {'; '.join(changes)}.")
             yield
 
-    def batches(self) -> list[Batch]:
-        found: list[Batch] = []
+    def batches(self) -> list[Offspring]:
+        found: list[Offspring] = []
         while (path := self._path(len(found))).exists():
             batch = _read(path)
             stored = batch.pop("candidates")
             candidates = [Candidate(**c | {"cost": float("inf")} if c["error"] else c) for c in stored]
-            found.append(Batch(**batch, candidates=candidates))
+            found.append(Offspring(**batch, candidates=candidates))
         return found
 
-    def record(self, index: int, batch: Batch) -> None:
+    def record(self, index: int, batch: Offspring) -> None:
         candidates = [asdict(c) | ({} if c.valid else {"cost": None}) for c in batch.candidates]
         _write(self._path(index), asdict(batch) | {"candidates": candidates})
 

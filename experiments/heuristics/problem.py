@@ -19,7 +19,7 @@ BUILT_IN = ("tsp", "kp", "asp", "aco_tsp", "aco_cvrp", "aco_bpp")
 
 
 @dataclass(frozen=True)
-class Problem:
+class DesignProblem:
     path: Path
     SIGNATURE: str
     DESCRIPTION: str
@@ -56,15 +56,15 @@ class Problem:
         return f"from __future__ import annotations\nimport numpy as np\n{inspect.getsource(self.play)}"
 
 
-def load_problem(name: str) -> Problem:
+def load_problem(name: str) -> DesignProblem:
     """By its name in `problems/`, or by the path of a file, which is the user's own and runs with their rights."""
     path = Path(name).expanduser().absolute() if name.endswith(".py") else FOLDER / f"{name}.py"
     if not path.is_file():
         raise EsoptError(f"There is no problem {name}. Give one of {', '.join(BUILT_IN)}, or the path of a .py file.")
     defined: dict[str, Any] = runpy.run_path(str(path)) | {"path": path}
-    if lacking := [part.name for part in fields(Problem) if part.default is MISSING and part.name not in defined]:
+    if lacking := [part.name for part in fields(DesignProblem) if part.default is MISSING and part.name not in defined]:
         raise EsoptError(f"{path} is not a problem: it does not define {', '.join(lacking)}.")
-    return Problem(**{part.name: defined[part.name] for part in fields(Problem) if part.name in defined})
+    return DesignProblem(**{part.name: defined[part.name] for part in fields(DesignProblem) if part.name in defined})
 
 
 def pickled(data: Any) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any
 
 from esopt import final_answer
 from experiments.heuristics.journal import Candidate
-from experiments.heuristics.problem import Problem
+from experiments.heuristics.problem import DesignProblem
 
 # How many parents each is shown, and its request.
 OPERATORS = {
@@ -24,7 +24,7 @@ UNFENCED = re.compile(r"^((?:import \w|from [\w.]+ import |def \w).*?)(?:```|\Z)
 FUNCTION = re.compile(r"\bdef (\w+)")
 
 
-def prompt(problem: Problem, operator: str, parents: Sequence[Candidate], prefix: str) -> list[dict[str, Any]]:
+def prompt(problem: DesignProblem, operator: str, parents: Sequence[Candidate], prefix: str) -> list[dict[str, Any]]:
     """Parents are shown without their costs. The reply goes on from `prefix`."""
     shown = [f"Heuristic {i}: {parent.idea}\n```python\n{parent.code}\n```" for i, parent in enumerate(parents, 1)]
     function = f"the Python function `{problem.SIGNATURE}` with its imports"

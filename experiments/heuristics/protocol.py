@@ -22,7 +22,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Scale:
+class Study:
     settings: Settings
     blocks: tuple[Block, ...]
 
@@ -48,14 +48,14 @@ _DESK = Settings(
     seconds=2,
 )
 SCALES = {
-    "smoke": Scale(  # the model writes only a comment, so that any model's programs are valid
+    "smoke": Study(  # the model writes only a comment, so that any model's programs are valid
         replace(
             _DESK, population=2, sampling=SamplingConfig(2, stop=["\n"]), prefix=f"{ONE_LINE} unvisited_nodes[0] #"
         ),
         (Block(("tsp",), ("eoh", "eoh_es"), (8,), (0,)),),
     ),
-    "desk": Scale(_DESK, (Block(("asp",), MATCHED, (48,)),)),
-    "paper": Scale(
+    "desk": Study(_DESK, (Block(("asp",), MATCHED, (48,)),)),
+    "paper": Study(
         Settings(),
         (
             Block(BUILT_IN, MATCHED, (1000, 2000)),  # Tables 5 and 15

@@ -15,8 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 import esopt
-from esopt.sandbox import Process
-from experiments.heuristics.problem import Problem, pickled
+from experiments.heuristics.problem import DesignProblem, pickled
 
 SEED = 1234  # of the first instance, for the program and the solver alike
 TEST_ALLOWANCE = 100  # times the training set's seconds: test sets have more and larger instances
@@ -26,7 +25,7 @@ LONGEST_ANSWER = 64 << 20  # bytes, in base64
 MOST_WORKERS = 16
 
 
-class Score(NamedTuple):
+class Fitness(NamedTuple):
     cost: float  # infinite if there is an error
     error: str = ""
 
@@ -35,12 +34,11 @@ class Invalid(Exception):
     """The program's own fault."""
 
 
-class Worker:
+class ProgramSandbox:
     """A sandbox with worker.py in it. It is replaced whenever a program breaks it or leaves a trace."""
 
     def __init__(self) -> None:
         self._sandbox: esopt.Sandbox | None = None
-        self._process: Process
         self._patience = 0.0
 
     def open(self) -> None:
@@ -53,7 +51,7 @@ class Worker:
                 self.close()
                 raise esopt.EsoptError(f"The worker does not start in the sandbox. {complaint}")
 
-    def begin(self, code: str, problem: Problem, seconds: float) -> None:
+    def begin(self, code: str, problem: DesignProblem, seconds: float) -> None:
         self.open()
         self._patience = 2 * seconds + GRACE
         self._ask((code, problem.function, problem.play_source(), seconds))
@@ -86,10 +84,10 @@ class Worker:
 class Scorer:
     """Use it in a `with` block. `seconds` replaces the problem's limit. By default there is a worker for each core."""
 
-    def __init__(self, problem: Problem, seconds: float | None = None, workers: int | None = None) -> None:
+    def __init__(self, problem: DesignProblem, seconds: float | None = None, workers: int | None = None) -> None:
         self.problem, self._seconds, self._instances = problem, seconds or problem.SECONDS, cache(problem.instances)
-        self._workers = [Worker() for _ in range(workers or min(len(os.sched_getaffinity(0)), MOST_WORKERS))]
-        self._idle: LifoQueue[Worker] = LifoQueue()  # the latest is warm, and the others open only when needed
+        self._workers = [ProgramSandbox() for _ in range(workers or min(len(os.sched_getaffinity(0)), MOST_WORKERS))]
+        self._idle: LifoQueue[ProgramSandbox] = LifoQueue()  # the latest is warm, and the others open only when needed
         for worker in self._workers:
             self._idle.put(worker)
 
@@ -101,30 +99,30 @@ class Scorer:
         for worker in self._workers:
             worker.close()
 
-    def score_all(self, codes: Sequence[str]) -> list[Score]:
+    def score_all(self, codes: Sequence[str]) -> list[Fitness]:
         with ThreadPoolExecutor(len(self._workers)) as threads:
             return list(threads.map(self.score, codes))
 
-    def score(self, code: str, which: str = "train") -> Score:
+    def score(self, code: str, which: str = "train") -> Fitness:
         """The mean cost over a set, to five decimals. One failed instance makes the program invalid."""
         if not code.strip():
-            return Score(math.inf, "there is no code")
+            return Fitness(math.inf, "there is no code")
         if not len(instances := self._instances(which)):
             raise esopt.EsoptError(f"{self.problem.path} gives no instances for {which}.")
         seconds, worker = self._seconds * (1 if which == "train" else TEST_ALLOWANCE), self._idle.get()
         try:
             worker.begin(code, self.problem, seconds)
-            return Score(round(fmean(self._cost(worker, one, SEED + i) for i, one in enumerate(instances)), 5))
+            return Fitness(round(fmean(self._cost(worker, one, SEED + i) for i, one in enumerate(instances)), 5))
         except Invalid as error:
             limits = {"time": f"it took over {seconds:g} s", "memory": f"it took over {MEMORY_MB} MB"}
-            return Score(math.inf, "".join(filter(str.isprintable, limits.get(str(error), str(error)[:400]))))
+            return Fitness(math.inf, "".join(filter(str.isprintable, limits.get(str(error), str(error)[:400]))))
         finally:
             try:
                 worker.end()
             finally:
                 self._idle.put(worker)
 
-    def _cost(self, worker: Worker, instance: Any, seed: int) -> float:
+    def _cost(self, worker: ProgramSandbox, instance: Any, seed: int) -> float:
         try:
             cost = float(self.problem.cost(instance, worker.answer(instance, seed), seed))
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:  # all that an answer can cause

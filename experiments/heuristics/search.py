@@ -12,13 +12,13 @@ from statistics import fmean, pstdev
 from typing import TYPE_CHECKING
 
 import esopt
-from experiments.heuristics.journal import Batch, Candidate, Journal
+from experiments.heuristics.journal import Candidate, Journal, Offspring
 from experiments.heuristics.prompts import OPERATORS, parse, prompt
 from experiments.heuristics.scoring import Scorer
 from experiments.heuristics.settings import METHODS, Settings, Step
 
 if TYPE_CHECKING:
-    from esopt.engines import Engine
+    from esopt import Engine
 
 
 def rewards(gains: Sequence[float | None]) -> list[float] | None:
@@ -55,7 +55,7 @@ class Search:
         self.population: list[Candidate] = []
         self.count = 0
 
-    def run(self, folder: Path) -> Iterator[list[Batch]]:
+    def run(self, folder: Path) -> Iterator[list[Offspring]]:
         """Replay what the folder holds, and do the rest. Yields all batches after each new one, and at the end."""
         journal = Journal(folder)
         origin = {"weights": self.engine.fingerprint(), "problem_fingerprint": self.scorer.problem.fingerprint()}
@@ -69,7 +69,7 @@ class Search:
                 self.learn(step, batches[index])
             yield batches
 
-    def batch(self, step: Step) -> Batch:
+    def batch(self, step: Step) -> Offspring:
         """Draw parents, let the model write a child for each draw, and score the children."""
         settings, problem, start = self.settings, self.scorer.problem, time.perf_counter()
         seed = esopt.derive_seed(settings.seed, step.generation, step.operator)
@@ -92,9 +92,11 @@ class Search:
             for tokens in [len(replies[i].tokens)]
         ]
         told = rewards(list(map(gain, children, families))) if sigma and self.method.updates else None
-        return Batch(step.generation, operator, sigma, told, children, written - start, time.perf_counter() - written)
+        return Offspring(
+            step.generation, operator, sigma, told, children, written - start, time.perf_counter() - written
+        )
 
-    def learn(self, step: Step, batch: Batch) -> None:
+    def learn(self, step: Step, batch: Offspring) -> None:
         """All that a batch changes, whether it is new or replayed."""
         self.count += len(batch.candidates)
         self.population = survivors([*self.population, *batch.candidates], self.settings.population)

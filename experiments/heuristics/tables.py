@@ -8,7 +8,7 @@ from experiments.command import Arguments
 from experiments.grid import Cell, Grid, Row
 from experiments.heuristics import cells
 from experiments.heuristics.problem import load_problem
-from experiments.heuristics.protocol import SCALES, Scale
+from experiments.heuristics.protocol import SCALES, Study
 from experiments.heuristics.scoring import Scorer
 from experiments.heuristics.settings import METHODS, Settings
 
@@ -40,14 +40,14 @@ def fill(given: Arguments) -> None:
     print(f"Each search has a folder in {grid.runs / 'progress'}. The tables are in {grid.out}.")
 
 
-def _narrowed(scale: Scale, given: Arguments) -> Scale:
+def _narrowed(study: Study, given: Arguments) -> Study:
     """Any of the four lists replaces the scale's blocks with its first, changed."""
     lists: dict[str, Any] = {key: given.numbers(key, 0, 10**6) for key in ("budgets", "seeds") if given[key]}
     lists |= {"problems": given.listed("problems")} if given["problems"] else {}
     lists |= {"methods": given.among("methods", METHODS)} if given["methods"] else {}
-    noise = given.one_of("noise", ("shared", "independent")) if given["noise"] else scale.settings.noise
-    settings = replace(scale.settings, model=given["model"] or scale.settings.model, noise=noise)
-    return Scale(settings, (replace(scale.blocks[0], **lists),) if lists else scale.blocks)
+    noise = given.one_of("noise", ("shared", "independent")) if given["noise"] else study.settings.noise
+    settings = replace(study.settings, model=given["model"] or study.settings.model, noise=noise)
+    return Study(settings, (replace(study.blocks[0], **lists),) if lists else study.blocks)
 
 
 def _labels(settings: Settings) -> Row:

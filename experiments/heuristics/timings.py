@@ -3,8 +3,7 @@
 import time
 from statistics import median
 
-from analysis.rows import read_rows
-from esopt.io import write_rows
+from esopt import read_rows, write_rows
 from experiments.command import ROOT, Arguments, run
 from experiments.heuristics.problem import load_problem
 from experiments.heuristics.scoring import Scorer

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import esopt
-from esopt import EsoptError
-from esopt.io import write_whole
+from esopt import EsoptError, write_whole
 from experiments.command import ROOT, Arguments, run
 from experiments.math_docvqa.questions import QUESTION, question_text
 

@@ -13,9 +13,7 @@ from typing import Any
 from PIL import Image
 
 import esopt
-from esopt import EsoptError
-from esopt.tasks.records import is_missing, read_prompt, unique_keys
-from esopt.text.messages import plain_messages
+from esopt import EsoptError, is_missing, plain_messages, read_prompt, unique_keys
 from experiments.math_docvqa.answers import MAX_ANSWER, math_answer, plain
 
 QUESTION = ("question", "problem", "prompt")

@@ -9,8 +9,7 @@ from hashlib import sha256
 from typing import Any
 
 import esopt
-from esopt import EsoptError
-from esopt.tasks.records import Splits
+from esopt import EsoptError, Splits
 from experiments.math_docvqa.answers import answer_line, math_answer, plain
 from experiments.math_docvqa.grading import anls, math_score
 from experiments.math_docvqa.questions import Question, read_questions

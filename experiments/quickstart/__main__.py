@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from analysis.rows import read_rows
+from esopt import read_rows
 from experiments.command import ROOT, Arguments, run
 from experiments.grid import gpus
 from experiments.results import provenance, replace_rows

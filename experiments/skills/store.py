@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from esopt import EsoptError
-from esopt.io import write_whole
+from esopt import EsoptError, write_whole
 
 FORMAT = 1
 

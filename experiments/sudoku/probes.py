@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import esopt
-from esopt.es.noise import gaussians
+from esopt import gaussians
 from experiments.grid import Row
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from esopt.config import is_read_by
+from esopt import is_read_by
 from experiments.settings import UNFILTERED, Settings
 from experiments.sudoku.starting_model import Recipe
 
@@ -13,7 +13,7 @@ METHODS = ("base", *RL_METHODS, *ES_METHODS)
 
 
 @dataclass(frozen=True)
-class Scale:
+class Study:
     models: tuple[str, ...]  # of Table 6. The first is that of everything else.
     seeds: tuple[int, ...]
     noises: tuple[str, ...]
@@ -31,7 +31,7 @@ def _grid(axes: dict[str, list[float]]) -> list[Settings]:
 
 
 _RATES = _grid({"rl.learning_rate": [5e-5, 1e-4, 2e-4, 3e-4, 5e-4, 7e-4, 1e-3, 2e-3, 4e-3]})
-_DESK = Scale(
+_DESK = Study(
     models=("sudoku-64", "sudoku-32"),
     seeds=(0, 1, 2),
     noises=("shared", "independent"),
@@ -81,7 +81,7 @@ SCALES = {
         candidates={"esopt": _DESK.candidates["esopt"][:2]},
     ),
     "desk": _DESK,
-    "paper": Scale(
+    "paper": Study(
         models=("Qwen/Qwen3.5-4B", "Qwen/Qwen3.5-9B"),
         seeds=(0,),
         noises=("independent",),
@@ -94,12 +94,12 @@ SCALES = {
 LARGE_BASE = "Qwen/Qwen3.5-27B"  # Table 1 scores it, untrained
 
 
-def settings_of(scale: Scale, method: str, horizon: int, tuned: dict[str, Settings]) -> Settings:
+def settings_of(study: Study, method: str, horizon: int, tuned: dict[str, Settings]) -> Settings:
     """A horizon that the paper lacks takes the sigmas of the next longer one that it has, or of its longest."""
     published = next((known for known in (5, 10) if horizon <= known), 15)
     preset = f"sudoku_{method}" if method in RL_METHODS else f"sudoku_h{published}"
     own = tuned.get("esopt" if method in ES_METHODS else method, {})
-    settings: Settings = {"preset": preset, "task.horizon": horizon, **scale.settings, **own}
+    settings: Settings = {"preset": preset, "task.horizon": horizon, **study.settings, **own}
     if "es.sigma" in own:
         settings["es.sigma_end"] = "null"  # a quarter of sigma, as in the paper
     elif method == "vanilla_es" and published == 15:

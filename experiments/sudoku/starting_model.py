@@ -10,8 +10,7 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from esopt.tasks.sudoku import SudokuEnv
-from esopt.tasks.sudoku_puzzles import blanks, draw, options
+from esopt import SudokuEnv
 
 SIZE, MOST_BLANKS, BATCH = 6, 14, 32
 SLIPS = 0.3  # the share of random digits in the second stage
@@ -78,12 +77,13 @@ def _loss(model: Any, tokenizer: Any, generator: random.Random, slips: float) ->
     count = generator.randint(1, MOST_BLANKS)
     prompts, easiest, digits = [], [], []
     for _ in range(BATCH):
-        puzzle, solution = draw(generator, SIZE, count)
+        puzzle, solution = SudokuEnv.draw(generator, SIZE, count)
         prompts.append(SudokuEnv(puzzle).reset(0)[0])
-        legal = [len(options(puzzle, *cell)) for cell in blanks(puzzle)]
+        legal = [len(SudokuEnv.options(puzzle, *cell)) for cell in SudokuEnv.blanks(puzzle)]
         easiest.append([float(number == min(legal)) for number in legal])
         digits += [
-            generator.randint(1, SIZE) if generator.random() < slips else solution[r][c] for r, c in blanks(puzzle)
+            generator.randint(1, SIZE) if generator.random() < slips else solution[r][c]
+            for r, c in SudokuEnv.blanks(puzzle)
         ]
     ids = torch.tensor(tokenizer.apply_chat_template(prompts, return_dict=False))
     length, cells = ids.shape[1], ids[:, -count - 1 : -1]

@@ -10,7 +10,7 @@ from experiments.command import Arguments
 from experiments.grid import Cell, Grid, Row
 from experiments.settings import TUNING_SEED, UNFILTERED, VALIDATION, Settings, as_arguments, best, label
 from experiments.sudoku import cells, cost, probes, starting_model
-from experiments.sudoku.protocol import ES_METHODS, LARGE_BASE, METHODS, SCALES, Scale, settings_of
+from experiments.sudoku.protocol import ES_METHODS, LARGE_BASE, METHODS, SCALES, Study, settings_of
 from experiments.training import train
 
 TABLES = ("horizons", "populations", "landscapes", "variance")
@@ -20,26 +20,26 @@ USEFUL_SUCCESS = (0.05, 0.70)
 def fill(given: Arguments) -> None:
     name, plan, grid = given["scale"], given.flag("plan"), Grid.of(given, jobs=8)
     wanted, methods = given.among("tables", TABLES) or TABLES, given.among("methods", METHODS) or METHODS
-    scale = SCALES[name]
-    scale = replace(
-        scale,
-        horizons=given.numbers("horizons", 1, 80 if name == "paper" else 35) or scale.horizons,
-        populations=given.numbers("populations", 2, 65_536) or scale.populations,
-        seeds=given.numbers("seeds") or scale.seeds,
-        noises=given.among("noises", ("shared", "independent")) or scale.noises,
+    study = SCALES[name]
+    study = replace(
+        study,
+        horizons=given.numbers("horizons", 1, 80 if name == "paper" else 35) or study.horizons,
+        populations=given.numbers("populations", 2, 65_536) or study.populations,
+        seeds=given.numbers("seeds") or study.seeds,
+        noises=given.among("noises", ("shared", "independent")) or study.noises,
     )
     if name != "paper":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the other scales' models are too small to gain from a GPU
-    tables = Tables(scale, methods)
+    tables = Tables(study, methods)
     if name == "paper":
-        horizons = scale.horizons
+        horizons = study.horizons
     elif plan:
         raise esopt.EsoptError("plan=true is for scale=paper. The other scales choose their grid as they run.")
     else:
         horizons = _prepare(grid, tables)
 
     middle = horizons[len(horizons) // 2]
-    every = horizons if scale.horizons else tuple(range(1, horizons[-1] + 1))
+    every = horizons if study.horizons else tuple(range(1, horizons[-1] + 1))
     planned = {
         "horizons": tables.horizons(horizons),
         "populations": tables.populations(horizons[-1] if name == "paper" else middle),
@@ -59,11 +59,11 @@ def fill(given: Arguments) -> None:
 
 def _prepare(grid: Grid, tables: "Tables") -> tuple[int, ...]:
     """Train the starting models, then choose the horizons and tune, all on validation puzzles."""
-    scale = tables.scale
-    models = [Cell({"model": model}, starting_model.make, recipe) for model, recipe in scale.recipes.items()]
+    study = tables.study
+    models = [Cell({"model": model}, starting_model.make, recipe) for model, recipe in study.recipes.items()]
     grid.run("models", models)
     grid.stop_on_failures()
-    for model, cell in zip(scale.recipes, models, strict=True):
+    for model, cell in zip(study.recipes, models, strict=True):
         tables.folders[model] = grid.folder("models", cell).absolute() / "slips"
     tables.folders[f"{tables.model}-no-slips"] = tables.folders[tables.model].with_name("no-slips")
 
@@ -75,7 +75,7 @@ def _prepare(grid: Grid, tables: "Tables") -> tuple[int, ...]:
         usual = useful_horizons([row for row in scores if row["model"] == tables.model])
     tables.tune(grid.run("tuning", tables.tuning(usual[len(usual) // 2])))
     grid.stop_on_failures()
-    return scale.horizons or usual
+    return study.horizons or usual
 
 
 def useful_horizons(scores: list[Row]) -> tuple[int, ...]:
@@ -88,18 +88,18 @@ def useful_horizons(scores: list[Row]) -> tuple[int, ...]:
 
 @dataclass
 class Tables:
-    scale: Scale
+    study: Study
     methods: tuple[str, ...]
     folders: dict[str, Path] = field(default_factory=dict)  # of the models that were trained here
     tuned: dict[str, Settings] = field(default_factory=dict)
 
     @property
     def model(self) -> str:
-        return self.scale.models[0]
+        return self.study.models[0]
 
     def arguments(self, model: str, method: str, horizon: int, more: Settings) -> list[str]:
         named = {"model.name": self.folders.get(model, model)}
-        return as_arguments(settings_of(self.scale, method, horizon, self.tuned) | named | more)
+        return as_arguments(settings_of(self.study, method, horizon, self.tuned) | named | more)
 
     def starting(self, horizons: range) -> list[Cell]:
         """The starting models on validation puzzles."""
@@ -112,17 +112,17 @@ class Tables:
         """Every method gets as many candidates, each a whole run on one seed, scored on validation puzzles."""
         wanted = {"esopt" if method in ES_METHODS else method for method in self.methods}
         found = []
-        for method, candidates in self.scale.candidates.items():
+        for method, candidates in self.study.candidates.items():
             for candidate in candidates if method in wanted else ():
-                settings = settings_of(self.scale, method, horizon, {method: candidate}) | VALIDATION
+                settings = settings_of(self.study, method, horizon, {method: candidate}) | VALIDATION
                 settings |= {"model.name": self.folders[self.model], "seed": TUNING_SEED, "eval.every": 0}
-                settings |= {"es.noise": self.scale.noises[0]} if method in ES_METHODS else {}
+                settings |= {"es.noise": self.study.noises[0]} if method in ES_METHODS else {}
                 labels = {"method": method, "horizon": horizon, "candidate": label(candidate)}
                 found.append(Cell(labels | {"seed": TUNING_SEED}, train, as_arguments(settings)))
         return found
 
     def tune(self, rows: list[Row]) -> None:
-        for method, candidates in self.scale.candidates.items():
+        for method, candidates in self.study.candidates.items():
             if own := [row for row in rows if row["method"] == method]:
                 self.tuned[method] = best(candidates, own, "candidate", "success")
 
@@ -135,8 +135,8 @@ class Tables:
             runs += [(*start, "base_greedy") for start in starts if self.folders]
             runs += [(LARGE_BASE, horizon, "base") for horizon in horizons if not self.folders]
         found = []
-        for seed, (model, horizon, method) in product(self.scale.seeds, runs):
-            for noise in self.scale.noises if method in ES_METHODS else ("",):
+        for seed, (model, horizon, method) in product(self.study.seeds, runs):
+            for noise in self.study.noises if method in ES_METHODS else ("",):
                 more: Settings = {"seed": seed, **({"es.noise": noise} if noise else {})}
                 more |= {"sampling.temperature": 0.0} if method == "base_greedy" else {}
                 labels = {"model": model, "method": method, "noise": noise, "horizon": horizon, "seed": seed}
@@ -146,15 +146,15 @@ class Tables:
 
     def populations(self, horizon: int) -> list[Cell]:
         """Table 6: vanilla ES, on 8 puzzles a member."""
-        scale, found = self.scale, []
-        for seed, model, population in product(scale.seeds, scale.models, scale.populations):
-            more: Settings = {"seed": seed, "es.population": population, "es.batch": 8, "es.noise": scale.noises[0]}
+        study, found = self.study, []
+        for seed, model, population in product(study.seeds, study.models, study.populations):
+            more: Settings = {"seed": seed, "es.population": population, "es.batch": 8, "es.noise": study.noises[0]}
             labels = {"model": model, "population": population, "horizon": horizon, "seed": seed}
             found.append(Cell(labels, cells.train_and_choose, self.arguments(model, "vanilla_es", horizon, more)))
         return found
 
     def landscapes(self, horizons: tuple[int, ...]) -> list[Cell]:
-        reach, points, episodes = self.scale.landscape
+        reach, points, episodes = self.study.landscape
         more: Settings = {"eval.episodes": episodes}
         return [
             Cell(self._labels(h), probes.landscape, [reach, points, *self.arguments(self.model, "base", h, more)])
@@ -163,7 +163,7 @@ class Tables:
 
     def variance(self, horizons: tuple[int, ...]) -> list[Cell]:
         """The policy gradient is that of the distribution that is sampled, so no filter or penalty may come between."""
-        more = UNFILTERED | {"eval.episodes": self.scale.variance_episodes}
+        more = UNFILTERED | {"eval.episodes": self.study.variance_episodes}
         return [Cell(self._labels(h), probes.variance, self.arguments(self.model, "esopt", h, more)) for h in horizons]
 
     def _labels(self, horizon: int) -> Row:

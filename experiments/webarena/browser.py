@@ -15,8 +15,7 @@ from urllib.parse import urlsplit
 from browsergym.core.task import AbstractBrowserTask
 from playwright.sync_api import Browser, Error, Page, Playwright, Request, Response, sync_playwright
 
-from esopt import EsoptError
-from esopt.processes import let_outlive
+from esopt import EsoptError, let_outlive
 from experiments.webarena.actions import Action
 
 QUIET_FLAGS = (

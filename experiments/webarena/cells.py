@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import esopt
-from analysis.rows import read_rows
+from esopt import read_rows
 from experiments.grid import Row
 from experiments.skills import Endpoint, LocalModel, Model, Skill, distil, read_traces, select, traces_of
 from experiments.training import on_every_gpu, refuse_losses

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 import esopt
-from esopt.io import write_whole
+from esopt import write_whole
 from experiments.grid import Row
 from experiments.training import refuse_losses
 from experiments.webarena.browser import BrowserLost, SiteDown

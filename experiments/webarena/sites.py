@@ -11,8 +11,7 @@ from dataclasses import dataclass
 import requests
 from playwright.sync_api import Error, Page
 
-from esopt import EsoptError
-from esopt.processes import let_outlive
+from esopt import EsoptError, let_outlive
 from experiments.webarena.browser import LOAD, UNAVAILABLE, SiteDown, server_of, visit
 from experiments.webarena.data import Record
 

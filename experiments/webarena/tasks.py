@@ -13,8 +13,7 @@ from browsergym.miniwob import ALL_MINIWOB_TASKS
 from playwright.sync_api import Page
 
 import esopt
-from esopt import EsoptError
-from esopt.tasks.records import Splits, unique_keys
+from esopt import EsoptError, Splits, unique_keys
 from experiments.skills import Endpoint
 from experiments.webarena import data
 from experiments.webarena.agent import Rules, WebEpisode

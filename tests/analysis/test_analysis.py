@@ -8,8 +8,7 @@ import pytest
 from analysis import efficiency, sudoku_tables
 from analysis.data import by_run, estimate
 from analysis.report import Table
-from analysis.runs import read_run
-from esopt import EsoptError
+from esopt import EsoptError, read_run
 from experiments.command import ROOT
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from analysis.data import read
-from analysis.rows import read_rows
-from esopt import EsoptError
+from esopt import EsoptError, read_rows
 from experiments.results import replace_rows
 
 CLEAN = 'seed,skill,hardware,success\n0,True,"EPYC, 2 cores",0.5\n1,False,x,\n'

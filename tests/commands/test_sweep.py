@@ -14,7 +14,12 @@ def cells(monkeypatch):
 
     def sweep(*arguments):
         configs = []
-        monkeypatch.setattr("esopt.commands.sweep.call", lambda line: configs.append(esopt.configure(*line[4:])))
+
+        def run(self, jobs):
+            configs.extend(esopt.configure(*job.work.args[0]) for job in jobs)
+            return [True] * len(jobs)
+
+        monkeypatch.setattr(esopt.CellRunner, "run", run)
         assert main(["train", "-m", "run_dir=sweep", *arguments]) == 0
         return {Path(config.run_dir).name: config for config in configs}
 

@@ -15,14 +15,14 @@ import transformers
 
 import esopt
 from analysis import es_at_scale as analysis
-from analysis.rows import read_rows
+from esopt import read_rows
 from experiments.command import ROOT
 from experiments.divergence import measure
 from experiments.es_at_scale.cells import train_and_measure
 from experiments.es_at_scale.conciseness import QUESTIONS, Question
 from experiments.es_at_scale.countdown import Puzzle, solves
 from experiments.es_at_scale.protocol import METHODS, SCALES
-from experiments.es_at_scale.tables import Table
+from experiments.es_at_scale.tables import StudyCells
 
 PUZZLE = Puzzle((3, 8, 8, 3), 24)
 
@@ -160,7 +160,7 @@ def test_kl_equals_that_of_the_exported_model_in_plain_transformers(method, mode
 
 
 def test_tuning_keeps_each_methods_best_last_generation_on_validation():
-    table = Table("conciseness", SCALES["desk"]["conciseness"], METHODS)
+    table = StudyCells("conciseness", SCALES["desk"]["conciseness"], METHODS)
     cells = table.tuning()
     assert all("eval.split=validation" in cell.arguments for cell in cells)
     best = {"es": cells[0].labels["setting"], "grpo": cells[-1].labels["setting"]}
@@ -175,7 +175,7 @@ def test_tuning_keeps_each_methods_best_last_generation_on_validation():
 
 
 def test_the_papers_grid_has_its_budgets_and_fills_its_tables():
-    cells = {name: Table(name, study, METHODS).runs([]) for name, study in SCALES["paper"].items()}
+    cells = {name: StudyCells(name, study, METHODS).runs([]) for name, study in SCALES["paper"].items()}
     assert (len(cells["countdown"]), len(cells["conciseness"])) == (7 * 2, (3 + 11) * 4)
     es, grpo = (esopt.configure(*cell.arguments) for cell in cells["countdown"][:2])
     assert es.es.generations * es.es.batch * es.es.population == 3_000_000

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import esopt
-from analysis.rows import read_rows
+from esopt import read_rows
 from experiments.command import ROOT
 from experiments.efficiency import cells, contenders, models, scripts
 from experiments.efficiency.protocol import SCALES

@@ -8,8 +8,8 @@ import torch
 
 import esopt
 from analysis import fair_evaluation as analysis
-from analysis.rows import read_rows
-from esopt.tasks.clues import FORMS, PLACES
+from esopt import read_rows
+from esopt.tasks.clues import CLUE_PLACES, FORMS
 from esopt.tasks.episode import Episode, Turn
 from experiments.command import ROOT
 from experiments.fair_evaluation import cells, forgetting
@@ -50,7 +50,7 @@ def test_a_careful_reader_wins_every_probe(name):
     for problem in task.held_out_problems("eval", 60):
         episode = play(task, problem, careful)
         assert episode.success and len(episode.turns) == task.config.horizon
-        assert {turn.reply.removeprefix("go ") for turn in episode.turns} <= set(PLACES[split].split())
+        assert {turn.reply.removeprefix("go ") for turn in episode.turns} <= set(CLUE_PLACES[split].split())
         assert not play(task, problem, lambda *_: "nowhere").success
 
 
@@ -72,7 +72,7 @@ def test_the_lure_is_wrong_and_is_counted(name, gullible):
 def test_the_last_place_named_does_not_win_among_clues():
     for problem in (task := PROBES["overwritten_among_clues"]).held_out_problems("eval", 60):
         for position in (-1, -2):
-            places = rf"\b({'|'.join(PLACES['eval'].split())})\b"
+            places = rf"\b({'|'.join(CLUE_PLACES['eval'].split())})\b"
             assert not play(task, problem, lambda text, _: (re.findall(places, text) * 2)[position]).success  # noqa: B023
 
 

@@ -19,10 +19,10 @@ import pytest
 
 import esopt
 from analysis import heuristics as tables
-from analysis.rows import read_rows
+from esopt import read_rows
 from experiments.command import ROOT
 from experiments.heuristics import cells, score
-from experiments.heuristics.journal import Batch, Candidate, Journal
+from experiments.heuristics.journal import Candidate, Journal, Offspring
 from experiments.heuristics.problem import load_problem
 from experiments.heuristics.prompts import OPERATORS, parse, prompt
 from experiments.heuristics.protocol import SCALES
@@ -243,7 +243,7 @@ def test_a_mistake_in_a_users_problem_is_named_before_the_search(line, message):
 
 def test_a_models_text_stays_text():
     best = candidate(1.5, idea="=1+1 coding: rot13\rraise", code="x = 3")
-    cells.report(Path(), [Batch(1, "i1", 0, None, [candidate(None), best], 0, 0)])
+    cells.report(Path(), [Offspring(1, "i1", 0, None, [candidate(None), best], 0, 0)])
     with Path("candidates.csv").open(newline="") as file:
         assert [row["idea"][:2] for row in csv.DictReader(file)] == ["", "'="]
     exec(Path("best.py").read_bytes(), names := {})

@@ -14,8 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import esopt
 from analysis import math_docvqa as tables
-from analysis.rows import read_rows
-from esopt import EsoptError, Problem
+from esopt import EsoptError, Problem, read_rows
 from esopt.io import write_rows
 from experiments.command import ROOT
 from experiments.math_docvqa import data

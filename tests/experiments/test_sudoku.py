@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import esopt
-from analysis.rows import read_rows
+from esopt import read_rows
 from esopt.tasks.episode import Episode, Turn
 from experiments.command import ROOT
 from experiments.sudoku import cost, probes

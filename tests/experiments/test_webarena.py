@@ -9,7 +9,6 @@ import shutil
 import signal
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,10 +18,11 @@ import pytest
 
 import esopt
 from analysis import webarena as tables
-from analysis.rows import read_rows
+from esopt import read_rows
 from esopt.engines import Reply
 from experiments.command import ROOT
 from tests.support import tiny
+from tests.support.cells import run_cells_here
 from tests.support.needs import missing
 from tests.support.web_site import Site, task
 
@@ -419,10 +419,7 @@ def test_the_smoke_grid_gives_four_rows(site, model_folder, monkeypatch):
     with monkeypatch.context() as patch:
         patch.chdir(ROOT)
         patch.setattr(sys, "argv", ["", *(f"{key}={value}" for key, value in given.items())])
-        # Cells run in this process, which has torch loaded already.
-        patch.setattr("experiments.grid.ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
-        patch.setattr(os, "dup2", lambda *_: None)
-        patch.setattr("torch.set_num_threads", lambda _: None)
+        run_cells_here(patch)
         main()
 
     rows = tables.table_4(tables.load(here, "smoke", "scores")).rows

@@ -11,12 +11,12 @@ import psutil
 import pytest
 
 import esopt
-from analysis.rows import read_rows
+from esopt import read_rows
 from esopt.cli import main
 from experiments.command import ROOT, experiment
 from experiments.grid import Cell, Grid
-from tests.experiments.test_grid import fragile
 from tests.support import ENVS
+from tests.support.cells import fragile
 
 LOCAL = "hydra/launcher=submitit_local"
 
@@ -44,7 +44,7 @@ def test_a_preempted_job_resumes(arguments, train, history):
 
 
 def test_launched_cells_fail_alone_and_are_not_launched_twice(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), str(ROOT / "tests")]))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     runs = Path("my runs, été's").absolute()
     monkeypatch.setattr(sys, "argv", ["", LOCAL, "hydra.launcher.timeout_min=5", f"runs={runs}", "out=."])
     grid, cells = Grid.of(experiment("any")), [Cell({"how": how}, fragile, [how]) for how in ("raises", "ok")]

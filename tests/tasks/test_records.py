@@ -6,6 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from esopt import EsoptError
+from esopt.io import MAX_BYTES
 from esopt.tasks import records
 
 ROWS = [{"prompt": 'Café, or "tea";\nwhich?', "answer": "007"}, {"prompt": "NA", "answer": "1.50"}]
@@ -68,6 +69,6 @@ def test_bad_files_are_refused_with_the_cause(name, content, cause):
 
 def test_a_file_past_the_limit_is_refused_unread():
     with Path("huge.jsonl").open("wb") as file:
-        file.truncate(records.MAX_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     with pytest.raises(EsoptError, match="limit of 2 GB"):
         records.read_records("huge.jsonl", "prompt")

@@ -18,7 +18,7 @@ def test_splits_never_share_a_seed_or_a_place():
     seeds = [{p.seed for p in task.held_out_problems(split, 5000)} for split in ("eval", "validation")]
     seeds.append({p.seed for generation in range(50) for p in task.training_problems(0, generation, 100)})
     assert len(set.union(*seeds)) == sum(map(len, seeds))
-    places = [*" ".join(clues.PLACES.values()).split(), "attic", "barn"]
+    places = [*" ".join(clues.CLUE_PLACES.values()).split(), "attic", "barn"]
     assert len(places) == len(set(places))
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from analysis.rows import read_rows
-from esopt import EsoptError
+from esopt.errors import EsoptError
+from esopt.io import read_rows
 
 MEASURED = ("episodes", "prompt_tokens", "generated_tokens", "flops", "seconds", "peak_memory_bytes")
 
@@ -42,7 +42,7 @@ def read_sweep(root: Path) -> list[dict[str, Any]]:
     }
     rows = []
     for folder, settings in runs.items():
-        planned = settings["es.generations" if settings["method"] == "es" else "rl.generations"]
+        planned = next(value for key, value in settings.items() if key.split(".")[1:] == ["generations"])
         setting = ", ".join(f"{key}={value}" for key, value in settings.items() if key in varied) or "all runs"
         labels = {"setting": setting, "seed": settings["seed"], "run": str(folder), "planned_generations": planned}
         rows += [labels | row for row in read_run(folder)]
