@@ -26,17 +26,26 @@ def main() -> None:
         os.environ["ESOPT_SWEEP"], names = str(folder), ["sweep"]
     else:
         raise SystemExit(f"No run under {folder} has finished a generation. For experiments' CSVs, give results=DIR.")
-    for name in names:
-        print(f"{name}.ipynb", flush=True)
-        _execute(NOTEBOOKS / f"{name}.ipynb")
+    _execute(names)
     print(f"Tables and figures are under {folder}")
 
 
-def _execute(path: Path) -> None:
+def _execute(names: list[str]) -> None:
+    """One kernel runs them all, so that pandas, SciPy and Matplotlib are imported once."""
     import nbformat
     from nbclient import NotebookClient
 
-    client = NotebookClient(nbformat.read(path, as_version=4), resources={"metadata": {"path": NOTEBOOKS}})
+    joined = nbformat.v4.new_notebook()
+    starts = {}
+    for name in names:
+        starts[len(joined.cells)] = name
+        joined.cells += [nbformat.v4.new_code_cell("%reset -f"), *nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4).cells]
+
+    def announce(cell: object, cell_index: int) -> None:
+        if cell_index in starts:
+            print(f"{starts[cell_index]}.ipynb", flush=True)
+
+    client = NotebookClient(joined, resources={"metadata": {"path": NOTEBOOKS}}, on_cell_start=announce)
     with TemporaryDirectory() as sockets:
         client.km = client.create_kernel_manager()
         client.km.transport, client.km.ip = "ipc", f"{sockets}/kernel"  # private files, not ports that others can reach

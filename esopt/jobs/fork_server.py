@@ -5,7 +5,6 @@ runs none of that work, so it can always end the process and what that started. 
 offers no such cleanup, and its processes skip Python's own exit, which flushes the files that a user's hook left open.
 """
 
-import gc
 import os
 import pickle
 import signal
@@ -57,12 +56,11 @@ def exit_status(connection: Connection) -> int:
 
 
 def serve() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command and for the work
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command
     requests = socket.socket(fileno=int(sys.argv[1]))
     for module in () if _has_gpu() else sys.argv[2:]:  # an import may start CUDA, which does not survive a fork
         with suppress(Exception):  # work that needs the module will report this
             import_module(module)
-    gc.freeze()  # or each fork would copy all these objects as it looks through them for garbage
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # supervisors are not waited for
     requests.send(b".")
     while descriptors := socket.recv_fds(requests, 1, 1)[1]:
@@ -94,8 +92,8 @@ def _fork_work(connection: Connection) -> NoReturn:
             connection.send(status)
         os._exit(0)
     connection.close()
-    for number in (signal.SIGINT, signal.SIGTERM):  # so that environments are closed
-        signal.signal(number, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that environments are closed
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C comes as the command's stop, and must not interrupt twice
     os.chdir(folder)
     import_module("numpy.random").seed()  # or every fork would draw the same numbers
     pickle.loads(work)()

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
@@ -66,21 +67,28 @@ class CellRunner:
             root = jobs[0].folder.parent
             log.info(f"Launching {len(waiting)} cells. Each writes its output to a .log file in {root}")
             statuses |= zip(waiting, self.launcher.run([(job, job.log) for job in waiting.values()], root), strict=True)
-        running: dict[Any, int] = {}
+        running: dict[Connection, int] = {}
         try:
             for number, job in enumerate(jobs):
                 while number not in statuses:
                     for new in list(waiting)[: self.at_once - len(running)]:
                         log.info(f"Cell {new + 1} of {len(jobs)}: {jobs[new].folder.name}")
-                        running[self._server.start(waiting.pop(new))] = new
-                    for ended in wait(running):
-                        statuses[running.pop(ended)] = exit_status(ended)
+                        running[self._server.start(partial(_run_here, waiting.pop(new)))] = new
+                    ended: Any = wait(running)[0]
+                    statuses[running.pop(ended)] = exit_status(ended)
                 if statuses[number] and job.once:  # one that was killed has left no traceback
                     with job.log.open("a") as output:
                         print(f"The cell ended with exit status {statuses[number]}.", file=output)
                 yield job.finished if job.once else not statuses[number]
         finally:
             _stop(list(running))
+
+
+def _run_here(job: CellJob) -> None:
+    job()
+    if job.once:  # its result is stored, and Python would take most of a second to unload torch
+        sys.stdout.flush()
+        os._exit(0)
 
 
 def _stop(running: list[Connection]) -> None:

@@ -7,8 +7,7 @@ from statistics import fmean, pstdev
 from typing import Any
 
 import esopt
-from esopt import CLUE_PLACES as PLACES
-from esopt import CluesEnv
+from esopt import CLUE_PLACES, CluesEnv
 
 Step = tuple[str, float, bool, bool, dict[str, Any]]
 
@@ -115,7 +114,7 @@ class Twisted(esopt.Task):
         self.kind, self.places = kind, places
 
     def factory(self, problem: esopt.Problem) -> Callable[[], Any]:
-        return partial(self.kind, self.config.horizon, PLACES[self.places or problem.split].split())
+        return partial(self.kind, self.config.horizon, CLUE_PLACES[self.places or problem.split].split())
 
 
 class MixedHorizons(esopt.Task):
@@ -143,7 +142,7 @@ class MixedHorizons(esopt.Task):
 
     def factory(self, problem: esopt.Problem) -> Callable[[], Any]:
         kind = AllOrNothing if problem.split == "train" else UntilMiss
-        return partial(kind, self.horizon(problem), PLACES[problem.split].split())
+        return partial(kind, self.horizon(problem), CLUE_PLACES[problem.split].split())
 
     def recall(self, row: Mapping[str, Any]) -> None:
         self.signals = {horizon: row.get(f"signal_{horizon}", self.UNTRIED) for horizon in self.horizons}

@@ -23,7 +23,7 @@ def search(folder: Path, settings: Settings, fingerprint: str = "") -> list[Row]
     with Scorer(load_problem(settings.problem), settings.seconds) as scorer, ExitStack() as stack:
         engine = esopt.load_engine(config)
         if config.workers > 1:
-            stack.callback(engine.close)  # type: ignore[attr-defined]
+            stack.callback(engine.close)
         for batches in Search(settings, engine, scorer).run(folder):
             rows = report(folder, batches)
             print(time.strftime("%X"), rows[-1], flush=True)

@@ -28,7 +28,8 @@ def cells(monkeypatch):
 
 @pytest.mark.parametrize("text", ["Be brief, be exact", "brief,exact", '"Stop", he said', "1,2", "Don't guess, ask"])
 def test_prose_is_not_split_at_commas(cells, text):
-    found = cells("seed=0,1", *(f"{key}={text}" for key in ("skill", "evolving.instructions", "evolving.prefix")))
+    keys = ("skill", "evolving.instructions", "evolving.prefix")
+    found = cells("method=evolving_rl", "seed=0,1", *(f"{key}={text}" for key in keys))
     assert list(found) == ["seed=0", "seed=1"]
     assert {(c.skill, c.evolving.instructions, c.evolving.prefix) for c in found.values()} == {(text,) * 3}
 
@@ -39,7 +40,7 @@ def test_quoted_texts_are_swept(cells):
         "Ask",
         "",
     ]
-    found = cells('evolving.instructions=null,"Sum up, briefly"')
+    found = cells("method=evolving_rl", 'evolving.instructions=null,"Sum up, briefly"')
     assert [config.evolving.instructions for config in found.values()] == [None, "Sum up, briefly"]
 
 

@@ -1,8 +1,6 @@
 import json
 import pickle
 import random
-import subprocess
-import sys
 from fractions import Fraction
 from functools import cache
 from itertools import combinations
@@ -19,10 +17,11 @@ from esopt import read_rows
 from experiments.command import ROOT
 from experiments.divergence import measure
 from experiments.es_at_scale.cells import train_and_measure
-from experiments.es_at_scale.conciseness import QUESTIONS, Question
+from experiments.es_at_scale.conciseness import QUESTIONS, ShortQuestion
 from experiments.es_at_scale.countdown import Puzzle, solves
 from experiments.es_at_scale.protocol import METHODS, SCALES
 from experiments.es_at_scale.tables import StudyCells
+from tests.support.cells import run_experiment_here
 
 PUZZLE = Puzzle((3, 8, 8, 3), 24)
 
@@ -114,7 +113,7 @@ def test_easy_countdown_reads_the_first_expression():
 
 
 def test_conciseness_scores_the_length_of_the_reply_alone():
-    concise, question = task("conciseness"), Question("What is 7 times 8?", "56")
+    concise, question = task("conciseness"), ShortQuestion("What is 7 times 8?", "56")
     grades = [concise.grade(question, reply) for reply in ("56", "no", "", "It is 56.", "560")]
     assert grades == [(0, True), (0, False), (-2, False), (-7, True), (-1, False)]
     assert len({question.text for split in QUESTIONS.values() for question in split}) == 18
@@ -202,7 +201,7 @@ def test_the_front_has_just_the_points_that_no_other_beats():
 def test_the_smoke_grid_feeds_the_notebook(model_folder, tmp_path, monkeypatch):
     folder = tmp_path / "es_at_scale"
     command = ["scale=smoke", f"models={model_folder()}", f"runs={tmp_path / 'runs'}", f"out={folder}"]
-    subprocess.run([sys.executable, "-m", "experiments.es_at_scale", *command], check=True)
+    run_experiment_here("es_at_scale", *command, monkeypatch=monkeypatch)
     for name in SCALES["smoke"]:
         rows = read_rows(folder / f"smoke/{name}.csv")
         assert [(row["method"], row["generation"]) for row in rows] == [(m, g) for m in METHODS for g in "01"]

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -14,9 +13,10 @@ from experiments.evolving_rl.alfworld import command_of, read_games
 from experiments.evolving_rl.cells import metrics
 from experiments.evolving_rl.convert import convert
 from experiments.evolving_rl.pages import Page
-from tests.support import tiny
-from tests.support.needs import missing
+from tests.support import alfworld, tiny
 from tests.support.web_records import PAGE, action, record, write
+
+games = alfworld.games
 
 
 class Scripted:
@@ -55,14 +55,6 @@ def play(task, seeds, scripts):
     with task.environments() as environments:
         rollout = esopt.Rollout(Scripted(scripts), task, environments, esopt.SamplingConfig())
         return rollout.play([None], [Problem("eval", seed) for seed in seeds], 0)[0]
-
-
-@pytest.fixture
-def games(real_data, monkeypatch):
-    if not find_spec("alfworld"):
-        missing("needs ALFWorld: pip install '.[alfworld]'")
-    monkeypatch.setenv("ALFWORLD_DATA", str(Path.cwd()))  # importing the package creates that folder
-    return real_data / "alfworld"
 
 
 def test_a_scripted_agent_wins_real_games(games):

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,18 +9,19 @@ from esopt import read_rows
 from experiments.command import ROOT
 from experiments.efficiency import cells, contenders, models, scripts
 from experiments.efficiency.protocol import SCALES
+from tests.support.cells import run_experiment_here
 
 
-def experiment(name, *arguments):
-    subprocess.run(
-        [sys.executable, "-m", f"experiments.{name}", "scale=smoke", f"out={Path.cwd()}", *arguments],
-        cwd=ROOT,
-        check=True,
-    )
-    return read_rows(Path("smoke.csv"))
+@pytest.fixture
+def experiment(monkeypatch):
+    def run(name, *arguments):
+        run_experiment_here(name, "scale=smoke", f"out={Path.cwd()}", *arguments, monkeypatch=monkeypatch)
+        return read_rows(Path("smoke.csv"))
+
+    return run
 
 
-def test_contenders_do_the_same_work(monkeypatch):
+def test_contenders_do_the_same_work(experiment, monkeypatch):
     """The command gives each cell a process, which is slow, so it measures only one here."""
     rows = {(row["workload"], row["contender"]): row for row in experiment("efficiency", "workloads=decode")}
     monkeypatch.chdir(ROOT)
@@ -40,7 +39,7 @@ def test_contenders_do_the_same_work(monkeypatch):
     assert int(shared["computed_tokens"]) < 0.6 * int(reference["computed_tokens"])
 
 
-def test_the_quickstart_experiment_names_its_origin_and_keeps_other_seeds():
+def test_the_quickstart_experiment_names_its_origin_and_keeps_other_seeds(experiment):
     Path("smoke.csv").write_text("seed,episodes\n0,256\n")
     earlier, row = experiment("quickstart", "seeds=4")
     assert earlier["episodes"] == "256"

@@ -1,5 +1,4 @@
 import re
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -13,11 +12,11 @@ from esopt.tasks.clues import CLUE_PLACES, FORMS
 from esopt.tasks.episode import Episode, Turn
 from experiments.command import ROOT
 from experiments.fair_evaluation import cells, forgetting
-from experiments.fair_evaluation.__main__ import main
 from experiments.fair_evaluation.clues import MixedHorizons, NewForms
 from experiments.fair_evaluation.protocol import METHODS, SCALES
 from experiments.fair_evaluation.tables import STUDIES, cell
 from tests.support import tiny
+from tests.support.cells import run_experiment_here
 
 PROBES = cells.probes(3)
 MIXED = ["task=custom", "task.env=experiments.fair_evaluation.clues:MixedHorizons"]
@@ -102,10 +101,17 @@ def test_the_budget_is_kept_and_moves_to_the_horizon_that_tells_members_apart():
 def test_a_curriculum_resumes(arguments, history):
     settings = [a for a in arguments if not a.startswith("task")] + [*MIXED, "task.args.horizons=[1,2,4]"]
     settings += ["es.generations=4", "es.population=2", "es.batch=1"]
-    esopt.train(esopt.configure(*settings, "run_dir=unbroken"))
-    with pytest.raises(KeyError):  # the hook fails in generation 3
-        esopt.train(esopt.configure(*settings), lambda generation: {1: None, 2: None}[generation.number])
-    esopt.train(esopt.configure(*settings))
+
+    def hook(generation):
+        if generation.number == 3 and Path("fail").exists():
+            raise KeyError
+
+    esopt.train(esopt.configure(*settings, "run_dir=unbroken"), hook)
+    Path("fail").touch()
+    with pytest.raises(KeyError):
+        esopt.train(esopt.configure(*settings), hook)
+    Path("fail").unlink()
+    esopt.train(esopt.configure(*settings), hook)
     assert history() == history("unbroken") and history()[-1]["stats"]["signal_1"] < MixedHorizons.UNTRIED
 
 
@@ -130,8 +136,7 @@ def test_only_tuning_sees_validation_problems(scale):
 def test_the_smoke_grid_feeds_the_tables(model_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     given = ["scale=smoke", f"model={model_folder()}", f"runs={tmp_path}/runs", f"out={tmp_path}/fair_evaluation"]
-    monkeypatch.setattr(sys, "argv", ["", *given, "studies=base,short,mixed", "jobs=1"])
-    main()
+    run_experiment_here("fair_evaluation", *given, "studies=base,short,mixed", "jobs=1", monkeypatch=monkeypatch)
     written = read_rows(Path(tmp_path, "fair_evaluation/smoke/fair_evaluation.csv"))
     assert {row["text_kl"] for row in written if row["study"] == "base"} == {"", "0.0"}
     rows = analysis.load(tmp_path, "smoke")

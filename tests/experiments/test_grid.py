@@ -25,7 +25,7 @@ def test_an_experiment_has_the_shape_and_answers_without_torch(name):
         subprocess.run([*command, word], cwd=ROOT, capture_output=True, text=True) for word in ("--help", "scale=big")
     )
     assert (helped.returncode, refused.returncode) == (0, 1) and "scale must be one of" in refused.stderr
-    assert "| esopt.errors" in re.sub(" +", " ", helped.stderr) and "torch" not in helped.stderr + refused.stderr
+    assert "| argparse" in re.sub(" +", " ", helped.stderr) and "torch" not in helped.stderr + refused.stderr
     keys, text = re.findall(r"^  ([a-z0-9]+)", helped.stdout, re.MULTILINE), (folder / "README.md").read_text()
     assert "scale" in keys and not [key for key in keys if not re.search(rf"[` ]{key}[`.=]", text)]
 
@@ -48,7 +48,9 @@ def test_experiments_use_only_what_the_package_exports():
 @pytest.fixture(scope="module")
 def make_grid():
     """The grids share one runner, and so import torch once."""
-    runner = CellRunner(2)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("esopt.jobs.fork_server.IMPORTS", ())  # these cells load no model
+        runner = CellRunner(2)
 
     def make():
         grid = Grid("smoke", Path("runs").absolute(), Path(), jobs=2)

@@ -8,8 +8,6 @@ import random
 import re
 import shutil
 import signal
-import subprocess
-import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +27,7 @@ from experiments.heuristics.protocol import SCALES
 from experiments.heuristics.scoring import Scorer
 from experiments.heuristics.search import Search, draw_parents, gain, rewards, survivors
 from experiments.heuristics.settings import METHODS, Settings
+from tests.support.cells import run_experiment_here
 from tests.support.needs import missing
 
 GUESS = """
@@ -267,10 +266,10 @@ def test_the_readmes_problem_and_search(scorer, capsys, model_folder, monkeypatc
     assert read_rows(Path("runs/jobs/progress.csv"))[-1]["spent"] == "18"
 
 
-def test_the_smoke_grid_feeds_the_tables(scorer, model_folder):
+def test_the_smoke_grid_feeds_the_tables(scorer, model_folder, monkeypatch):
     here = Path.cwd()
     given = ["scale=smoke", f"model={model_folder()}", f"runs={here / 'runs'}", f"out={here / 'heuristics'}"]
-    subprocess.run([sys.executable, "-m", "experiments.heuristics", *given], cwd=ROOT, check=True)
+    run_experiment_here("heuristics", *given, monkeypatch=monkeypatch)
     scores, progress = (tables.load(here, "smoke", name) for name in ("scores", "progress"))
     assert set(scores["candidates"]) == {10}
     assert scores["cost"].tolist() == pytest.approx([7.00437, 4.479725, 6.959266] * 2, abs=1e-5)

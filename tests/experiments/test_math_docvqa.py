@@ -3,7 +3,6 @@ import json
 import pickle
 import random
 import shutil
-import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -26,6 +25,7 @@ from experiments.math_docvqa.questions import read_questions
 from experiments.math_docvqa.react import OBSERVATION, action, parse_action
 from experiments.math_docvqa.tables import Plan
 from experiments.skills import Trace
+from tests.support.cells import run_experiment_here
 from tests.support.needs import missing
 
 
@@ -263,13 +263,13 @@ def test_data_that_was_asked_for_must_be_there(monkeypatch):
         main()
 
 
-def test_the_smoke_grid_feeds_the_tables(model_folder):
+def test_the_smoke_grid_feeds_the_tables(model_folder, monkeypatch):
     here = Path.cwd()
     data.write_splits({name: [dapo_row(n)] for n, name in enumerate(("train", "validation", "dapo"))}, here / "math")
     Path("math/aime.jsonl").write_text('{"problem": "a", "answer": 1}\n{"problem": "b", "answer": 2}')
-    command = [sys.executable, "-m", "experiments.math_docvqa", "scale=smoke", f"model={model_folder()}", "tasks=math"]
+    command = ["scale=smoke", f"model={model_folder()}", "tasks=math"]
     command += ["methods=base,grpo,coevolution", f"data={here}", f"runs={here}/runs", f"out={here}/math_docvqa"]
-    subprocess.run(command, cwd=ROOT, check=True)
+    run_experiment_here("math_docvqa", *command, monkeypatch=monkeypatch)
     rows = read_rows(Path("math_docvqa/smoke/scores.csv"))
     assert [(row["test"], row["problems"]) for row in rows] == [("dapo", "1"), ("aime", "2")] * 5
     assert [row["skill_traces"] for row in rows[::2]] == ["", "1", "", "1", ""]

@@ -4,12 +4,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 import pytest
 
 from esopt import CellJob, CellRunner
+from esopt.jobs.fork_server import IMPORTS
 from tests.support import ROOT, cells
 
 
@@ -34,6 +36,11 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def test_the_modules_that_the_server_imports_exist():
+    """It passes over one that has moved, and every cell would then be slower without a word."""
+    assert all(map(find_spec, IMPORTS))
 
 
 def test_two_commands_at_one_job_do_its_work_once(runner):

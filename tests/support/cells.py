@@ -3,8 +3,12 @@
 import os
 import signal
 import subprocess
+import sys
 import time
+from importlib import import_module
 from pathlib import Path
+
+from tests.support import ROOT
 
 left_open = []
 
@@ -20,6 +24,14 @@ def run_cells_here(patch):
     patch.setattr("esopt.jobs.runner.CellRunner.run", run)
     patch.setattr(os, "dup2", lambda *_: None)
     patch.setattr("torch.set_num_threads", lambda _: None)
+
+
+def run_experiment_here(name, *arguments, monkeypatch):
+    with monkeypatch.context() as patch:
+        run_cells_here(patch)
+        patch.chdir(ROOT)
+        patch.setattr(sys, "argv", ["", *arguments])
+        import_module(f"experiments.{name}.__main__").main()
 
 
 def fragile(folder, how):
