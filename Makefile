@@ -7,7 +7,7 @@ PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editabl
 install: .venv/installed
 develop: .venv/developing
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv
 	$(PIP_INSTALL) '.[experiments,tensorboard]'
 	touch $@
@@ -25,4 +25,5 @@ test: develop
 lint: develop
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy

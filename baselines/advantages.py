@@ -8,7 +8,7 @@ EPSILON = 1e-6  # the paper's
 
 
 def group_advantages(table: list[list[Episode]]) -> list[float]:
-    """GRPO: an episode's z-score among those on its problem, for each of its turns. Row by row of [sample][problem]."""
+    """GRPO: an episode's z-score among those on its problem, for each of its turns. The table is [sample][problem]."""
     scores = [z_scores([episode.reward for episode in group], EPSILON) for group in zip(*table, strict=True)]
     return [
         scores[problem][sample]

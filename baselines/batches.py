@@ -17,25 +17,25 @@ NO_TURN = -1
 
 
 @dataclass
-class Row:
+class TokenRow:
     tokens: list[int] = field(default_factory=list)
     replies: dict[int, slice] = field(default_factory=dict)  # where in `tokens` each turn's reply lies
     shares: dict[int, float] = field(default_factory=dict)  # how much of one of the loss's samples each turn is
     entropy_penalty: float = 0.0
 
 
-def rows_of(episodes: Sequence[Episode]) -> list[Row]:
+def rows_of(episodes: Sequence[Episode]) -> list[TokenRow]:
     """A turn whose prompt begins with the previous prompt and reply, token for token, goes on in their row.
 
     Any other starts a new one: the task keeps no history, the template rewrote it, or a reply tokenises otherwise.
     """
-    rows: list[Row] = []
+    rows: list[TokenRow] = []
     number = 0
     for episode in episodes:
         for index, turn in enumerate(episode.turns):
             prompt = list(turn.prompt)
             if index == 0 or prompt[: len(rows[-1].tokens)] != rows[-1].tokens:
-                rows.append(Row())
+                rows.append(TokenRow())
             rows[-1].tokens = prompt + turn.tokens
             rows[-1].replies[number] = slice(len(prompt), len(prompt) + len(turn.tokens))
             rows[-1].shares[number] = 1.0
@@ -46,7 +46,7 @@ def rows_of(episodes: Sequence[Episode]) -> list[Row]:
 class MicroBatch:
     """Rows for one pass. Padding is on the right only, so positions and recurrent state are as they were in play."""
 
-    def __init__(self, rows: Sequence[Row], device: torch.device) -> None:
+    def __init__(self, rows: Sequence[TokenRow], device: torch.device) -> None:
         shape = len(rows), max(len(row.tokens) for row in rows)
         tokens, turns = torch.zeros(shape, dtype=torch.long), torch.full(shape, NO_TURN)
         mask, weights = torch.zeros_like(tokens), torch.zeros(shape)
@@ -75,16 +75,16 @@ class Minibatch:
     turns: float  # in all processes, each counted by its share
 
 
-def shuffled_minibatches(rows: Sequence[Row], turns: int, seed: int) -> list[list[Row]]:
+def shuffled_minibatches(rows: Sequence[TokenRow], turns: int, seed: int) -> list[list[TokenRow]]:
     """As few as hold `turns` turns on average, and of even size, so that there is no remainder to drop."""
     count = min(math.ceil(sum(len(row.replies) for row in rows) / turns), len(rows))
     order = random.Random(seed).sample(rows, len(rows))
     return [order[index::count] for index in range(count)]
 
 
-def share_out(rows: Sequence[Row], tokens: int, rank: int, processes: int, device: torch.device) -> Minibatch:
+def share_out(rows: Sequence[TokenRow], tokens: int, rank: int, processes: int, device: torch.device) -> Minibatch:
     """Rows of like length go together, up to `tokens` a pass. A row that is longer goes alone, and whole."""
-    parts: list[list[Row]] = []
+    parts: list[list[TokenRow]] = []
     for row in sorted(rows, key=lambda row: -len(row.tokens))[rank::processes]:
         if not parts or (len(parts[-1]) + 1) * len(parts[-1][0].tokens) > tokens:
             parts.append([])

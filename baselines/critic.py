@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from baselines.batches import MicroBatch
+from .batches import MicroBatch
 
 
 class Critic(nn.Module):

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from esopt import BatchConfig, Member, SamplingConfig, TransformersEngine, Update
-from esopt.engines import Decoder, Engine
+from esopt import BatchConfig, Decoder, Engine, Member, SamplingConfig, TransformersEngine, Update
 
 
 class TransientEngine(Engine):
@@ -26,6 +25,9 @@ class TransientEngine(Engine):
 
     def fingerprint(self) -> str:
         return self._idle.fingerprint()
+
+    def checksum(self) -> str:
+        return self._idle.checksum()
 
     @contextmanager
     def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> Iterator[Decoder]:

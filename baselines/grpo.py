@@ -6,18 +6,20 @@ from typing import Any
 
 import torch
 
-from baselines.advantages import group_advantages
-from baselines.batches import Minibatch, Row, rows_of, share_out, shuffled_minibatches
-from baselines.loss import ClippedLoss
-from baselines.optimizer import MasterAdamW
-from baselines.team import Team
-from esopt import Config, Episode
+from esopt import Episode
+
+from .advantages import group_advantages
+from .batches import Minibatch, TokenRow, rows_of, share_out, shuffled_minibatches
+from .distributed.team import Team
+from .loss import ClippedLoss
+from .optimizer import MasterAdamW
+from .settings import GradientSettings
 
 
 class GRPO:
     networks = 1  # that are trained
 
-    def __init__(self, model: Any, tokenizer: Any, config: Config, team: Team) -> None:
+    def __init__(self, model: Any, tokenizer: Any, config: GradientSettings, team: Team) -> None:
         """`model` holds the base weights, and is trained in place."""
         self.model, self.config, self.team = model, config.rl, team
         self.loss = ClippedLoss(model, tokenizer, config.rl, team)
@@ -28,7 +30,7 @@ class GRPO:
         self.optimizers = [self.optimizer]
 
     @classmethod
-    def bytes_per_parameter(cls, itemsize: int, config: Config, processes: int) -> tuple[float, int]:
+    def bytes_per_parameter(cls, itemsize: int, config: GradientSettings, processes: int) -> tuple[float, int]:
         """In one process's memory, besides the model; and in the saved state."""
         copies = bool(config.rl.kl) + cls.networks - 1
         optimizer = 8 if itemsize == 4 else 12  # two moments, and a master unless the weights are float32
@@ -58,7 +60,7 @@ class GRPO:
             **columns,
         }
 
-    def rows(self, table: list[Any]) -> list[Row]:
+    def rows(self, table: list[Any]) -> list[TokenRow]:
         """Of episodes by [sample][problem]."""
         return rows_of([episode for row in table for episode in row])
 

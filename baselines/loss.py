@@ -15,12 +15,18 @@ from typing import Any
 import torch
 import trl
 from datasets import Dataset
+from huggingface_hub import constants
 from torch import Tensor
 from trl.trainer.utils import add_fused_lm_head
 
-from baselines.batches import MicroBatch
-from baselines.team import PATIENCE, Team
-from esopt import EsoptError, RLConfig
+from esopt import EsoptError
+
+from .batches import MicroBatch
+from .distributed.team import PATIENCE, Team
+from .settings import RLConfig
+
+# TRL reports every trainer that is built, through the hub's client. That has read its environment by now.
+constants.HF_HUB_DISABLE_TELEMETRY = True
 
 METRICS = {"kl": "kl", "entropy": "entropy", "clip_fraction": "clip_ratio/region_mean"}  # our names for TRL's
 

@@ -9,8 +9,10 @@ import torch
 from torch import nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from baselines.team import Team
-from esopt import EsoptError, RLConfig, load_tensors, save_tensors
+from esopt import EsoptError, load_tensors, save_tensors
+
+from .distributed.team import Team
+from .settings import RLConfig
 
 
 class MasterAdamW:
@@ -21,7 +23,9 @@ class MasterAdamW:
 
     def __init__(self, name: str, model: nn.Module, learning_rate: float, config: RLConfig, team: Team) -> None:
         self.name, self.model, self.max_norm, self.team = name, model, config.max_grad_norm, team
-        self.weights = dict(model.named_parameters())
+        wanted = {key: weight for key, weight in model.named_parameters() if weight.requires_grad}
+        self.weights = wanted or dict(model.named_parameters())  # a model that is set up for inference trains whole
+        self._were_marked = bool(wanted)
         self.owners, loads = {}, [0] * team.size
         for key, weight in sorted(self.weights.items(), key=lambda item: -item[1].numel()):
             weight.grad_dtype = torch.float32
@@ -89,7 +93,9 @@ class MasterAdamW:
             self.team.copy_from(weight.detach(), self.owners[key])
 
     def _set_training(self, on: bool) -> None:
-        self.model.eval().requires_grad_(on)
+        self.model.eval()
+        for weight in self.weights.values():
+            weight.requires_grad_(on or self._were_marked)
         for module in self.model.modules():
             if isinstance(module, GradientCheckpointingLayer):
                 module.training = on

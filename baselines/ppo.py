@@ -7,19 +7,21 @@ from typing import Any
 
 import torch
 
-from baselines.advantages import EPSILON, gae, turn_rewards
-from baselines.batches import Minibatch
-from baselines.critic import Critic
-from baselines.grpo import GRPO
-from baselines.optimizer import MasterAdamW
-from baselines.team import Team
-from esopt import Config, Episode, z_scores
+from esopt import Episode, z_scores
+
+from .advantages import EPSILON, gae, turn_rewards
+from .batches import Minibatch
+from .critic import Critic
+from .distributed.team import Team
+from .grpo import GRPO
+from .optimizer import MasterAdamW
+from .settings import PPOSettings
 
 
 class PPO(GRPO):
     networks = 2
 
-    def __init__(self, model: Any, tokenizer: Any, config: Config, team: Team) -> None:
+    def __init__(self, model: Any, tokenizer: Any, config: PPOSettings, team: Team) -> None:
         super().__init__(model, tokenizer, config, team)
         self.ppo, self.critic = config.ppo, Critic(model)
         self.critic_optimizer = MasterAdamW("critic", self.critic, config.ppo.critic_learning_rate, config.rl, team)

@@ -5,16 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from baselines.grpo import GRPO
-from baselines.ppo import PPO
-from baselines.team import Team
-from baselines.worker import Worker
 from esopt import (
-    Config,
+    Engine,
     Episode,
     EsoptError,
     Generation,
-    GradientTrainer,
     Hook,
     Member,
     Problem,
@@ -25,15 +20,26 @@ from esopt import (
     load_engine,
     make_task,
 )
-from esopt.engines import Engine
+
+from .distributed.learner import Learner
+from .distributed.team import Team
+from .gradient import GradientTrainer
+from .grpo import GRPO
+from .ppo import PPO
+from .settings import GradientSettings
 
 
 class GRPOTrainer(GradientTrainer):
     algorithm: ClassVar[type[GRPO]] = GRPO
-    worker_class: ClassVar[type[Worker]] = Worker
+    learner_class: ClassVar[type[Learner]] = Learner
 
     @classmethod
-    def train(cls, config: Config, hook: Hook | None, engine: Engine | None, task: Task | None) -> Summary:
+    def train(cls, config: Any, hook: Hook | None, engine: Engine | None, task: Task | None) -> Summary:
+        if config.engine != "transformers" or config.workers > 1:
+            raise EsoptError(
+                f"method={config.method} needs engine=transformers and workers=1. "
+                "For several GPUs, use accelerate launch."
+            )
         if cls.algorithm is GRPO and config.rl.group < 2:
             raise EsoptError("GRPO compares episodes on one problem, so rl.group must be at least 2.")
         team = Team(config)
@@ -45,8 +51,8 @@ class GRPOTrainer(GradientTrainer):
             return cls._follow(config, engine, task, team)
 
     @classmethod
-    def _follow(cls, config: Config, engine: Any, task: Task | None, team: Team) -> Summary:
-        """The leader announces its base model, then calls for the worker, and last its summary."""
+    def _follow(cls, config: GradientSettings, engine: Any, task: Task | None, team: Team) -> Summary:
+        """The leader announces its base model, then calls for the learner, and last its summary."""
         if isinstance(base := team.announce(), Summary):  # the run was finished already
             return base
         engine = engine or load_engine(
@@ -55,9 +61,9 @@ class GRPOTrainer(GradientTrainer):
         task = task or make_task(config.task)
         with task.environments() as environments:
             rollout = Rollout(engine, task, environments, config.sampling)
-            worker = cls.worker_class(cls.algorithm, engine.model, rollout, config, team)
+            learner = cls.learner_class(cls.algorithm, engine.model, rollout, config, team)
             while not isinstance(message := team.announce(), Summary):
-                _obey(worker, *message)
+                _obey(learner, *message)
         return message
 
     def __post_init__(self) -> None:
@@ -66,15 +72,15 @@ class GRPOTrainer(GradientTrainer):
         sizes = self.algorithm.bytes_per_parameter(self.policy.model.dtype.itemsize, self.config, self.team.size)
         self.check_room(*(int(size * self.engine.parameter_count) for size in sizes))
         self.team.announce(self.policy.base)
-        self.worker = self.worker_class(self.algorithm, self.policy.model, self.rollout, self.config, self.team)
-        self.worker.rollout.on_episode = self._count
-        self.passes = self.worker.algorithm.passes
+        self.learner = self.learner_class(self.algorithm, self.policy.model, self.rollout, self.config, self.team)
+        self.learner.rollout.on_episode = self._count
+        self.passes = self.learner.algorithm.passes
 
     def play(self, members: Sequence[Member | None], problems: list[Problem], seed: int) -> list[list[Episode]]:
         return [list(row) for row in zip(*self.gather(problems, seed), strict=True)]
 
     def gather(self, problems: list[Problem], seed: int) -> list[Any]:
-        """What the workers made of each problem."""
+        """What the learners made of each problem."""
         shares = self._everyone("play", problems, seed, self.policy.skill)
         self.rollout.computed_tokens += sum(tokens for _, tokens in shares)
         for episode in (episode for groups, _ in shares[1:] for group in groups for episode in group):
@@ -94,7 +100,7 @@ class GRPOTrainer(GradientTrainer):
         self._everyone("load", folder.absolute())
 
     def _everyone(self, method: str, *arguments: Any) -> list[Any]:
-        return _obey(self.worker, *self.team.announce((method, *arguments)))
+        return _obey(self.learner, *self.team.announce((method, *arguments)))
 
     def _count(self, episode: Episode) -> None:
         self.rollout.on_episode(episode)  # moves the progress bar
@@ -104,6 +110,6 @@ class PPOTrainer(GRPOTrainer):
     algorithm = PPO
 
 
-def _obey(worker: Worker, method: str, *arguments: Any) -> list[Any]:
+def _obey(learner: Learner, method: str, *arguments: Any) -> list[Any]:
     """Returns once every process has, with what each returned."""
-    return worker.team.gather(getattr(worker, method)(*arguments))
+    return learner.team.gather(getattr(learner, method)(*arguments))

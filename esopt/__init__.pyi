@@ -12,6 +12,7 @@ from esopt.config import ModelConfig as ModelConfig
 from esopt.config import PromptsConfig as PromptsConfig
 from esopt.config import SamplingConfig as SamplingConfig
 from esopt.config import SudokuConfig as SudokuConfig
+from esopt.config import fields as fields
 from esopt.config.arguments import did_you_mean as did_you_mean
 from esopt.config.arguments import parse_arguments as parse_arguments
 from esopt.config.compose import configure as configure
@@ -28,8 +29,9 @@ from esopt.es.memory import host_memory as host_memory
 from esopt.es.noise import gaussians as gaussians
 from esopt.es.shaping import z_scores as z_scores
 from esopt.es.strategy import ES as ES
-from esopt.es.strategy import Member as Member
-from esopt.es.strategy import Update as Update
+from esopt.es.strategy import Strategy as Strategy
+from esopt.es.update import Member as Member
+from esopt.es.update import Update as Update
 from esopt.io import exclusive as exclusive
 from esopt.io import read_rows as read_rows
 from esopt.io import write_rows as write_rows
@@ -68,9 +70,9 @@ from esopt.text.thinking import final_answer as final_answer
 from esopt.training.accounting import tally as tally
 from esopt.training.evaluation import evaluate as evaluate
 from esopt.training.evaluation import playing as playing
+from esopt.training.hooks import Generation as Generation
+from esopt.training.hooks import Hook as Hook
 from esopt.training.methods import train as train
 from esopt.training.reporting import Summary as Summary
-from esopt.training.trainer import Generation as Generation
-from esopt.training.trainer import Hook as Hook
 from esopt.training.trainer import Trainer as Trainer
 from esopt.usercode.fingerprints import code_fingerprint as code_fingerprint

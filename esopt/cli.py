@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import esopt
 from esopt.commands.terminal import Console
@@ -26,10 +27,11 @@ Full-parameter fine-tuning of LLM agents by evolution strategies.
 Common keys: run_dir seed preset model.name model.dtype task(clues|sudoku|gym|prompts) task.horizon
   es.population es.generations es.batch es.sigma es.sigma_end es.alpha es.noise(shared|independent)
   sampling.max_tokens sampling.temperature eval.episodes eval.every
-Baselines, from the checkout: method=grpo|ppo rl.group rl.generations rl.batch rl.learning_rate
+Variants: es.shaping(z_score|rank) es.mirrored es.anchor es.parameters es.strategy
+Other methods: method=NAME, with settings of their own that --cfg shows
 More hardware: engine=vllm workers=N cluster=ADDRESS, and for a sweep hydra/launcher=submitit_slurm
 Your own environment: task=gym task.env=my_module:MyEnv
-Add --cfg to print the settings instead of running."""
+Add --cfg to print the settings instead of running. Hydra's groups, --config-dir and --config-name work."""
 
 # The keys that belong to a command and not to a run.
 OWN_KEYS = {
@@ -76,7 +78,7 @@ def _run(command: str, arguments: list[str]) -> int:
     import yaml
 
     from esopt.config.arguments import parse_arguments
-    from esopt.config.compose import parse_value
+    from esopt.config.values import parse_text, parse_value
 
     parsed = parse_arguments(arguments)
     given = parsed.values
@@ -86,7 +88,8 @@ def _run(command: str, arguments: list[str]) -> int:
         from esopt.commands.sweep import sweep
 
         return sweep(parsed)
-    own = {key: parse_value(key, given.pop(key)) for key in OWN_KEYS[command] if key in given}
+    own: dict[str, Any] = {key: given.pop(key) for key in OWN_KEYS[command] if key in given}
+    own = {key: parse_text(text) if key == "out" else parse_value(key, text) for key, text in own.items()}
     config = esopt.configure(*parsed.words)
     if "skill" in given and command != "train":  # even the skill that the run began with replaces a hook's
         own["skill"] = config.skill
@@ -94,7 +97,9 @@ def _run(command: str, arguments: list[str]) -> int:
         print(yaml.safe_dump(config.in_use(), sort_keys=False, allow_unicode=True), end="")
     elif command == "train":
         summary = esopt.train(config)
-        if config.method == "es" or os.environ.get("RANK", "0") == "0":  # a launcher's processes share one RL run
+        if (
+            config.method == "es" or os.environ.get("RANK", "0") == "0"
+        ):  # a launcher's processes share one run with gradients
             print(summary)
     elif command == "eval":
         print(esopt.evaluate(config, **own))

@@ -108,7 +108,7 @@ def history():
 @pytest.fixture
 def real_data():
     if "ESOPT_TEST_DATA" not in os.environ:
-        missing("set ESOPT_TEST_DATA to a folder that holds the papers' data, as the README says")
+        missing("set ESOPT_TEST_DATA to a folder that holds the papers' data, as docs/testing.md says")
     return Path(os.environ["ESOPT_TEST_DATA"])
 
 
@@ -118,6 +118,13 @@ def kernel_device():
     if not find_spec("triton"):
         missing("needs Triton: pip install triton")
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_data" in item.fixturenames:
+            item.add_marker("real_data")
 
 
 def pytest_runtest_setup(item):

@@ -2,10 +2,8 @@
 
 import io
 import random
-import re
 import shlex
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -13,13 +11,9 @@ import pytest
 import esopt
 from esopt.cli import main
 from esopt.config import TASKS
-from tests.support import ROOT
-
-DOCS = ROOT / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+from esopt.config.fields import settings_of
+from esopt.config.methods import all_methods
+from tests.support.documents import DOCS, blocks
 
 
 @pytest.fixture(autouse=True)
@@ -49,9 +43,7 @@ def test_the_python_page():
     assert names["engine"].fingerprint() != esopt.load_engine("any").fingerprint()
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_every_setting_is_documented(task):
+def test_every_setting_is_documented():
     text = (DOCS / "configuration.md").read_text()
-    for section, value in asdict(esopt.Config(task=TASKS[task]())).items():
-        for key in [f"{section}.{name}" for name in value] if isinstance(value, dict) else [section]:
-            assert f"`{key}`" in text or key == "task.name"
+    for config in (*(esopt.Config(task=task()) for task in TASKS.values()), *(method() for method in all_methods())):
+        assert [key for key, _ in settings_of(config) if f"`{key}`" not in text] == ["task.name"]

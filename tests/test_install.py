@@ -21,8 +21,9 @@ def run(*command, **options):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_trains(source, arguments, tmp_path):
-    shutil.copytree(ROOT / "esopt", "source/esopt", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("esopt", "baselines", "configs", "analysis"):
+        shutil.copytree(ROOT / name, f"source/{name}", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, "source")
     if source == "wheel":
         run(*PIP, "wheel", "--no-deps", "./source")
@@ -33,9 +34,17 @@ def test_an_installed_copy_trains(source, arguments, tmp_path):
         target = f"git+{(tmp_path / 'source').as_uri()}"
     run(*PIP, "install", "--no-deps", "--target", "site", str(target))
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    assert str(tmp_path) in run(sys.executable, "-c", "import esopt; print(esopt.__file__)", env=environment)
+    assert all(path.name.startswith(("esopt", "agentic_esopt", "bin")) for path in Path("site").iterdir())
+    program = "import esopt as a, esopt_baselines as b, esopt_configs as c; print(a.__file__, b.__file__, c.__file__)"
+    assert run(sys.executable, "-c", program, env=environment).count(str(tmp_path / "site")) == 3
 
-    short = ["es.generations=1", "es.population=2", "es.batch=1", "eval.episodes=2"]
-    assert "Trained 1 generation" in run("site/bin/esopt", "train", *short, env=environment)
-    shutil.copy(ROOT / "tests/support/envs.py", "my_own.py")
-    assert "Trained 2" in run("site/bin/esopt", "train", *arguments, "task.env=my_own:Letters", env=environment)
+    def train(*words):
+        return run("site/bin/esopt", "train", *words, env=environment)
+
+    assert "method: ppo" in train("preset=sudoku_ppo", "--cfg")
+    if source == "wheel":
+        assert "Trained 1" in train("es.generations=1", "es.population=2", "es.batch=1", "eval.episodes=2")
+    else:
+        shutil.copy(ROOT / "tests/support/envs.py", "my_own.py")
+        short = ["method=grpo", "rl.generations=1", "rl.batch=2"]
+        assert "Trained 1" in train(*arguments, "task.env=my_own:Letters", *short)

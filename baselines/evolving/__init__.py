@@ -3,7 +3,7 @@
 What is exported here tests a model with skills, and needs no TRL.
 """
 
-from baselines.evolving.extractor import Extractor
-from baselines.evolving.library import Library
+from .extractor import Extractor
+from .library import Library
 
 __all__ = ["Extractor", "Library"]

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from baselines.evolving.library import latest
-from baselines.evolving.skills import INSTRUCTIONS, Skill, read_skill
-from esopt import CustomConfig, Episode, EvolvingConfig, Problem, Rollout, Task, derive_seed
+from esopt import CustomConfig, Episode, Problem, Rollout, Task, derive_seed
+
+from ..settings import EvolvingConfig
+from .library import latest
+from .skills import INSTRUCTIONS, WrittenSkill, read_skill
 
 Messages = list[dict[str, Any]]
 
@@ -18,7 +20,7 @@ class Round:
 
     source: Episode
     extractions: list[Episode]  # of one turn each, or of none if the prompt did not fit
-    skills: list[Skill]
+    skills: list[WrittenSkill]
     trials: list[list[Episode]] = field(default_factory=list)  # [skill][retrieved problem]
 
     def __iter__(self) -> Iterator[Episode]:

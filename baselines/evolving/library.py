@@ -7,7 +7,9 @@ import torch
 import transformers
 from torch import Tensor
 
-from esopt import EsoptError, EvolvingConfig, Problem, Rollout, derive_seed
+from esopt import EsoptError, Problem, Rollout, derive_seed
+
+from ..settings import EvolvingConfig
 
 BATCH, MAX_TOKENS = 64, 512
 
@@ -27,7 +29,7 @@ class Library:
         self._vectors, self._text_of = self._embed(list(numbers)), torch.tensor([numbers[text] for text in texts])
 
     def nearest(self, problems: Sequence[Problem], count: int, seed: int, least: bool = False) -> list[list[Problem]]:
-        """For each problem the `count` most alike, itself not excluded, or the `least` alike. Ties fall by lot."""
+        """For each problem the `count` most or `least` alike, itself not excluded. Ties are broken at random."""
         found = []
         for problem, vector in zip(problems, self._embed(self._describe(problems)), strict=True):
             lots = torch.Generator().manual_seed(derive_seed(seed, *problem))

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from esopt.text.thinking import final_answer
+from esopt import final_answer
 
 INSTRUCTIONS = """You will read how an agent tried one task. Write a skill that would help it with others of that kind.
 Describe a procedure, and claim only what the episode shows. Leave out ids and other details of this task alone.
@@ -31,20 +31,20 @@ SECTIONS = (
 )
 
 
-class Skill(NamedTuple):
+class WrittenSkill(NamedTuple):
     text: str  # for the solver's system message
     parsed: bool
     clean: bool  # passes the filter
 
 
-def read_skill(reply: str) -> Skill:
+def read_skill(reply: str) -> WrittenSkill:
     """Of several, the one with most sections. A final answer that holds none is still shown to the solver."""
     answer = final_answer(reply)
     objects = [o for o in _json_objects(answer) if all(isinstance(o.get(k), str) and o[k].strip() for k in REQUIRED)]
     found = max(objects, key=lambda fields: len(fields.keys() & SECTIONS), default=None)
     body = _markdown(found) if found else answer.strip()
     text = f"{LEAD_IN}\n\n{body}".encode(errors="replace").decode()  # JSON can spell half a surrogate pair
-    return Skill(text if body else "", found is not None, is_clean(answer) and is_clean(body))
+    return WrittenSkill(text if body else "", found is not None, is_clean(answer) and is_clean(body))
 
 
 def _json_objects(text: str) -> list[dict[str, Any]]:

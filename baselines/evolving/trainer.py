@@ -1,4 +1,4 @@
-"""Evolving-RL in esopt's training loop. `EvolvingWorker.play` and update.py are the algorithm."""
+"""Evolving-RL in esopt's training loop. `EvolvingLearner.play` and update.py are the algorithm."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -7,31 +7,22 @@ from typing import Any
 
 import yaml
 
-from baselines.evolving.extractor import Extractor, Round
-from baselines.evolving.library import Library
-from baselines.evolving.update import EvolvingRL, skill_rewards
-from baselines.grpo import GRPO
-from baselines.team import Team
-from baselines.trainer import GRPOTrainer
-from baselines.worker import Worker
-from esopt import (
-    Config,
-    Episode,
-    EsoptError,
-    Generation,
-    Hook,
-    Member,
-    Problem,
-    Rollout,
-    Summary,
-    Task,
-    tally,
-)
-from esopt.engines import Engine
+from esopt import Engine, Episode, EsoptError, Generation, Hook, Member, Problem, Rollout, Summary, Task, tally
+
+from ..distributed.learner import Learner
+from ..distributed.team import Team
+from ..grpo import GRPO
+from ..settings import EvolvingRLSettings
+from ..trainer import GRPOTrainer
+from .extractor import Extractor, Round
+from .library import Library
+from .update import EvolvingRL, skill_rewards
 
 
-class EvolvingWorker(Worker):
-    def __init__(self, algorithm: type[GRPO], model: Any, evaluation: Rollout, config: Config, team: Team) -> None:
+class EvolvingLearner(Learner):
+    def __init__(
+        self, algorithm: type[GRPO], model: Any, evaluation: Rollout, config: EvolvingRLSettings, team: Team
+    ) -> None:
         super().__init__(algorithm, model, evaluation, config, team)
         self.retrieved = config.evolving.retrieved
         self.library, self.extractor = Library(self.rollout, config.evolving), Extractor(self.rollout, config.evolving)
@@ -54,10 +45,11 @@ class EvolvingWorker(Worker):
 class EvolvingTrainer(GRPOTrainer):
     """To the loop a round is one problem, with a member for each trial. A lost episode thus drops its whole round."""
 
-    algorithm, worker_class = EvolvingRL, EvolvingWorker
+    config: EvolvingRLSettings
+    algorithm, learner_class = EvolvingRL, EvolvingLearner
 
     @classmethod
-    def train(cls, config: Config, hook: Hook | None, engine: Engine | None, task: Task | None) -> Summary:
+    def train(cls, config: Any, hook: Hook | None, engine: Engine | None, task: Task | None) -> Summary:
         if config.rl.group < 2:
             raise EsoptError("Evolving-RL compares the skills from one episode, so rl.group must be at least 2.")
         if not (config.evolving.extractor_weight or config.evolving.solver_weight):

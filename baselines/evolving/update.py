@@ -9,12 +9,14 @@ from itertools import count
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from baselines.advantages import EPSILON, group_advantages
-from baselines.batches import Minibatch, Row, rows_of
-from baselines.evolving.extractor import Round
-from baselines.grpo import GRPO
-from baselines.team import Team
-from esopt import Config, Episode, EvolvingConfig, z_scores
+from esopt import Episode, z_scores
+
+from ..advantages import EPSILON, group_advantages
+from ..batches import Minibatch, TokenRow, rows_of
+from ..distributed.team import Team
+from ..grpo import GRPO
+from ..settings import EvolvingConfig, EvolvingRLSettings
+from .extractor import Round
 
 
 def skill_rewards(round: Round, config: EvolvingConfig) -> list[float]:
@@ -34,7 +36,7 @@ def step_advantages(episodes: list[Episode]) -> list[float]:
         alive = [(e.turns[index].reward, own) for e, own in zip(episodes, found, strict=True) if index < len(e.turns)]
         if not alive:
             break
-        for (reward, own), score in zip(alive, z_scores([reward for reward, _ in alive]), strict=True):
+        for (reward, own), score in zip(alive, z_scores([reward for reward, _ in alive], 1e-8), strict=True):
             own.append(score if len(alive) > 1 else -1.0 if reward <= 0 else own[-1] if own else 1.0)
     return [advantage for own in found for advantage in own]
 
@@ -47,14 +49,14 @@ class _Group(NamedTuple):
 
 
 class EvolvingRL(GRPO):
-    def __init__(self, model: Any, tokenizer: Any, config: Config, team: Team) -> None:
+    def __init__(self, model: Any, tokenizer: Any, config: EvolvingRLSettings, team: Team) -> None:
         super().__init__(model, tokenizer, config, team)
         self.evolving = config.evolving
         self.loss.epsilon_high = config.evolving.clip_high or config.rl.clip
         for group in self.optimizer.adam.param_groups:
             group["betas"] = (0.9, config.evolving.beta2)
 
-    def rows(self, rounds: list[Round]) -> list[Row]:
+    def rows(self, rounds: list[Round]) -> list[TokenRow]:
         trained = [(episode, group) for group in self._groups(rounds) for episode in group.episodes]
         rows = rows_of([episode for episode, _ in trained])
         turns = [(turn, episode, group) for episode, group in trained for turn in episode.turns]

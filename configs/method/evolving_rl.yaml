@@ -1,1 +1,3 @@
-_target_: baselines.evolving.trainer.EvolvingTrainer
+# @package _global_
+_target_: esopt_baselines.settings.EvolvingRLSettings
+method: evolving_rl

@@ -1,1 +1,3 @@
-_target_: baselines.trainer.GRPOTrainer
+# @package _global_
+_target_: esopt_baselines.settings.GRPOSettings
+method: grpo

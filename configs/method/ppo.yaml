@@ -1,1 +1,3 @@
-_target_: baselines.trainer.PPOTrainer
+# @package _global_
+_target_: esopt_baselines.settings.PPOSettings
+method: ppo

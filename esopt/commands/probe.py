@@ -80,4 +80,4 @@ def probe(
             else:
                 verdict = "usable"
             trials.append(Trial(sigma, fmean(rewards), pstdev(rewards), changed, verdict))
-    return Probe(fmean(episode.reward for episode in base if episode.ending is not Ending.MACHINERY), trials)
+    return Probe(fmean(episode.reward for episode in base if episode.ending is not Ending.INFRASTRUCTURE), trials)

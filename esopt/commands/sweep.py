@@ -4,13 +4,13 @@ import runpy
 import sys
 from functools import partial
 
-from esopt.config.arguments import Arguments
+from esopt.config.arguments import CommandLine
 from esopt.config.sweeps import sweep_cells
 from esopt.jobs.launcher import Launcher
 from esopt.jobs.runner import CellJob, CellRunner
 
 
-def sweep(given: Arguments) -> int:
+def sweep(given: CommandLine) -> int:
     """Each cell is a process of its own, so no crash or lack of memory in one can harm the next."""
     runner = CellRunner(launcher=Launcher.take_from(given.values), imports=[__name__])
     jobs = [CellJob(folder, partial(_train, words), once=False) for folder, words in sweep_cells(given).items()]

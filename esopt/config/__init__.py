@@ -1,55 +1,6 @@
 """Settings: `schema` declares them, `compose` makes them from arguments, and `stored` reads a run's own."""
 
-from esopt.config.es import ESConfig
-from esopt.config.fields import validate
-from esopt.config.schema import (
-    MAX_REWARD,
-    METHODS,
-    QUICKSTART,
-    QUICKSTART_MODEL,
-    TASKS,
-    BatchConfig,
-    CluesConfig,
-    Config,
-    CustomConfig,
-    EvalConfig,
-    EvolvingConfig,
-    GymConfig,
-    LogConfig,
-    ModelConfig,
-    PPOConfig,
-    PromptsConfig,
-    RLConfig,
-    SamplingConfig,
-    SudokuConfig,
-    TaskConfig,
-    UserCodeConfig,
-    is_read_by,
-)
-
-__all__ = [
-    "MAX_REWARD",
-    "METHODS",
-    "QUICKSTART",
-    "QUICKSTART_MODEL",
-    "TASKS",
-    "BatchConfig",
-    "CluesConfig",
-    "Config",
-    "CustomConfig",
-    "ESConfig",
-    "EvalConfig",
-    "EvolvingConfig",
-    "GymConfig",
-    "LogConfig",
-    "ModelConfig",
-    "PPOConfig",
-    "PromptsConfig",
-    "RLConfig",
-    "SamplingConfig",
-    "SudokuConfig",
-    "TaskConfig",
-    "UserCodeConfig",
-    "is_read_by",
-    "validate",
-]
+from esopt.config import fields as fields
+from esopt.config.es import ESConfig as ESConfig
+from esopt.config.fields import validate as validate
+from esopt.config.schema import *  # noqa: F403

@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 from esopt.errors import EsoptError
 
 
-class Arguments(NamedTuple):
+class CommandLine(NamedTuple):
     values: dict[str, str]  # by key. Hydra's + and ++ are dropped, and a key to delete keeps its ~.
     config_dirs: list[Path]
     config_name: str | None
@@ -30,7 +30,7 @@ class _Parser(argparse.ArgumentParser):
         raise EsoptError(f"{message[0].upper()}{message[1:]}. See --help.")
 
 
-def parse_arguments(words: Sequence[str]) -> Arguments:
+def parse_arguments(words: Sequence[str]) -> CommandLine:
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("pairs", nargs="*")
     parser.add_argument("--config-dir", "-cd", "--config-path", "-cp", action="append", default=[], type=Path)
@@ -46,7 +46,7 @@ def parse_arguments(words: Sequence[str]) -> Arguments:
         elif not (found.help or (found.cfg and pair in ("job", "all"))):  # as in Hydra's --cfg job
             raise EsoptError(f"Arguments look like key=value, but got {pair!r}. Quote a value that has spaces.")
     folders = [folder.expanduser().absolute() for folder in found.config_dir]
-    return Arguments(values, folders, found.config_name, found.multirun, found.cfg, found.help)
+    return CommandLine(values, folders, found.config_name, found.multirun, found.cfg, found.help)
 
 
 def did_you_mean(key: str, known: Collection[str]) -> str:

@@ -1,158 +1,130 @@
-"""From `key=value` arguments to typed settings.
+"""From a command line to typed settings.
 
-Later layers win: the defaults or an existing run's own settings, then a preset, then the arguments.
+Later layers win: the defaults or an existing run's own settings, then the files that Hydra composes, then the values.
 """
 
-import json
 import logging
-import re
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import asdict
-from difflib import get_close_matches
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import hydra
-import yaml
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
-from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from esopt.config import METHODS, QUICKSTART, QUICKSTART_MODEL, TASKS, Config, is_read_by, validate
+from esopt.config.arguments import did_you_mean, parse_arguments
+from esopt.config.fields import Setting, settings_of, validate
+from esopt.config.groups import compose, groups
+from esopt.config.methods import all_methods, find_method, is_read_by
+from esopt.config.schema import QUICKSTART_MODEL, TASKS, Config
 from esopt.config.stored import saved_settings
+from esopt.config.values import literal, parse_text, parse_value
 from esopt.errors import EsoptError
 
 log = logging.getLogger(__name__)
 
-FILE_KEYS = ("task.train", "task.eval", "task.validation")
-CODE_KEYS = ("task.env", "task.reward", "hook")
-EVOLVING_KEYS = ("evolving.instructions", "evolving.prefix", "evolving.embedder")
-# These are taken as typed.
-TEXT_KEYS = (
-    "run_dir",
-    "out",
-    "skill",
-    "cluster",
-    "model.name",
-    "model.revision",
-    *FILE_KEYS,
-    *CODE_KEYS,
-    *EVOLVING_KEYS,
-)
-OPEN_SECTIONS = ("task.args", "task.eval_args", "vllm")  # any key may follow
-
 
 def configure(*arguments: str) -> Config:
     """The settings that these command-line arguments give."""
-    given = {key: parse_value(key, text) for key, text in map(split_argument, arguments)}
-    saved = saved_settings(Path(given["run_dir"]).expanduser()) if given.get("run_dir") else None
-    earlier = dict(_flatten(_literal(saved or {})))
-    preset = dict(_flatten(_preset(given.pop("preset")))) if "preset" in given else {}
-    if "task" in given:
-        given["task.name"] = given.pop("task")
-    chosen = earlier | preset | given
-    task, method = str(chosen.get("task.name", "clues")), str(chosen.get("method", "es"))
-    for key, value, known in (("task", task, TASKS), ("method", method, METHODS)):
-        if value not in known:
-            raise EsoptError(f"{key} must be one of {', '.join(known)}, not {value}.")
-    earlier, preset = (
-        layer if layer.get("task.name", task) == task else {k: v for k, v in layer.items() if not k.startswith("task.")}
-        for layer in (earlier, preset)
-    )
-    if not (saved or preset) and task == "clues" and given.get("model.name", QUICKSTART_MODEL) == QUICKSTART_MODEL:
-        preset = QUICKSTART
-    preset = {key: value for key, value in preset.items() if is_read_by(method, key)}
-    given = {key: _literal(value) if key in TEXT_KEYS else value for key, value in given.items()}
-    config = _build(task, [*earlier.items(), *preset.items(), *given.items()])
-    if unread := [key for key in given if not is_read_by(method, key)]:  # no error, for sweeps over methods
+    parsed = parse_arguments(arguments)
+    typed, folders = parsed.values, parsed.config_dirs
+    run_dir = parse_text(typed.get("run_dir", "null"))
+    saved = literal(saved_settings(Path(run_dir).expanduser()) or {}) if run_dir else {}
+
+    choices = {group: typed.pop(group) for group in groups(folders) if group in typed}
+    choices |= {group: "null" for group in groups(folders) if typed.pop(f"~{group}", None) is not None}
+    files = compose(folders, choices, parsed.config_name) if choices or parsed.config_name else {}
+    files.pop("_target_", None)
+    # A task or method that the command line chooses replaces that of a preset.
+    chosen = compose(folders, {"task": choices["task"]}) if "task" in choices else {}
+    layers = [saved, files, chosen, {"task": {"name": typed["task.name"]}} if "task.name" in typed else {}]
+    task = next(filter(None, map(_task_name, reversed(layers))), "clues")
+    if task not in TASKS:
+        raise EsoptError(f"task must be one of {', '.join(TASKS)}, not {task}.")
+    kind, of_method = find_method(choices.get("method") or files.get("method") or saved.get("method", "es"), folders)
+    asks_for_files = parsed.config_name or choices.keys() - {"task", "method"}
+    if (
+        not (saved or asks_for_files)
+        and task == "clues"
+        and typed.get("model.name", QUICKSTART_MODEL) == QUICKSTART_MODEL
+    ):
+        layers.insert(0, compose((), {"preset": "quickstart"}))
+
+    defaults = kind(task=TASKS[task]())
+    known = dict(settings_of(defaults))
+    settings = [
+        (key, value)
+        for layer in ({} if saved else of_method, *layers)
+        for key, value in _flatten(layer, known)
+        if key not in ("method", "_target_") and is_read_by(kind, key, folders)
+        if not (key.startswith("task.") and _task_name(layer) not in (None, task))
+    ]
+    unread = []
+    for key, text in typed.items():
+        if key.startswith("~"):  # back to its default
+            settings = list(_without(key[1:], settings, known))
+        elif is_read_by(kind, key, folders) or key.partition(".")[0] in Config.sections:  # `probe` reads these anyway
+            settings.append((key, _parse(key, text, known)))
+        elif not setting_of(key, folders):
+            raise EsoptError(_unknown_key(key, [k for m in all_methods(folders) for k, _ in settings_of(m())], task))
+        unread += [] if is_read_by(kind, key, folders) else [key]
+    config = _build(defaults, known, settings)
+    if unread:  # no error, for sweeps over methods
         own = " and ".join(f"{section}.*" for section in config.sections)
-        log.warning(f"method={method} trains with {own}, so {', '.join(unread)} will not affect training.")
+        log.warning(f"method={config.method} trains with {own}, so {', '.join(unread)} will not affect training.")
     return config
 
 
-def split_argument(argument: str) -> tuple[str, str]:
-    key, equals, text = argument.partition("=")
-    if not (key and equals):
-        raise EsoptError(f"Arguments look like key=value, but got {argument!r}. Quote a value that has spaces.")
-    return key.lstrip("+"), text
+def setting_of(key: str, folders: Sequence[Path] = ()) -> Setting | None:
+    """The setting that holds this key, under any task and method."""
+
+    def candidates() -> Iterator[Config]:
+        yield from (Config(task=task()) for task in TASKS.values())
+        yield from (method() for method in all_methods(folders))
+
+    return next(filter(None, (_holder(key, dict(settings_of(config))) for config in candidates())), None)
 
 
-def parse_hydra(text: str) -> Override | None:
-    """The value in Hydra's grammar, if it fits."""
-    with suppress(HydraException):
-        return OverridesParser.create().parse_override(f"key={text}")
-    return None
+def _holder(key: str, known: dict[str, Setting]) -> Setting | None:
+    """Any key may follow that of a dict."""
+    above = (s for name, s in known.items() if isinstance(s.default, dict) and key.startswith(f"{name}."))
+    return known.get(key) or next(above, None)
 
 
-def parse_value(key: str, text: str) -> Any:
-    parsed = parse_hydra(text)
-    if key in TEXT_KEYS:
-        quoted = parsed and not parsed.is_sweep_override() and text.startswith(("'", '"'))
-        value: Any = None if text == "null" else parsed.value() if parsed and quoted else text
-        return _anchored(key, value)
-    if text.startswith("["):
-        with suppress(ValueError):
-            return json.loads(text)  # unlike Hydra's grammar it knows \n, which stop strings need
-    if parsed and parsed.is_sweep_override() and not key.startswith(OPEN_SECTIONS):
-        raise EsoptError(f"{key}={text} gives several values. Add -m to sweep over them, or write a list as [a,b].")
-    return parsed.value() if parsed and not parsed.is_sweep_override() else _literal(text)
+def _task_name(layer: dict[str, Any]) -> str | None:
+    task = layer.get("task")
+    return task.get("name") if isinstance(task, dict) else task
 
 
-def _anchored(key: str, value: str | None) -> str | None:
-    """Paths are saved in full, so that a run can be used from any directory."""
-    if value is None:
-        return None
-    path, colon, attribute = value.rpartition(":") if key in CODE_KEYS else (value, "", "")
-    local = Path(path).expanduser()
-    is_path = local.is_dir() if key == "model.name" else key in FILE_KEYS + CODE_KEYS and local.is_file()
-    return f"{local.absolute()}{colon}{attribute}" if path and is_path else value
+def _parse(key: str, text: str, known: dict[str, Setting]) -> Any:
+    if key in known and (kind := known[key].marks.get("text")):
+        return literal(parse_text(text, kind))
+    holder = _holder(key, known)
+    return parse_value(key, text, may_be_prose=bool(holder and isinstance(holder.default, dict)))
 
 
-def _literal(value: Any) -> Any:
-    """Escapes what OmegaConf would read as an interpolation."""
-    if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_literal(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
-
-
-def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(settings: dict[str, Any], known: dict[str, Setting], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
-        if isinstance(value, dict) and prefix + name not in OPEN_SECTIONS:
-            yield from _flatten(value, f"{prefix}{name}.")
+        if isinstance(value, dict) and f"{prefix}{name}" not in known:
+            yield from _flatten(value, known, f"{prefix}{name}.")
         else:
-            yield prefix + name, value
+            yield f"{prefix}{name}", value
 
 
-def _preset(name: Any) -> Any:
-    """A member of the Hydra group `preset`, from the working directory's configs/."""
-    if name == "quickstart":
-        return QUICKSTART
-    folder = Path.cwd() / "configs"
-    known = sorted(file.stem for file in folder.glob("preset/*.yaml"))
-    if name not in known:
-        raise EsoptError(
-            f"There is no preset {name} in {folder / 'preset'}. Known: {', '.join(['quickstart', *known])}."
-        )
-    try:
-        with hydra.initialize_config_dir(str(folder), version_base="1.3"):
-            settings: Any = OmegaConf.to_container(hydra.compose(overrides=[f"+preset={name}"]))
-    except (HydraException, yaml.YAMLError) as error:
-        raise EsoptError(f"preset={name}: {error}") from error
-    return settings.get("preset", settings)  # with or without `# @package _global_`
+def _without(gone: str, settings: list[tuple[str, Any]], known: dict[str, Setting]) -> Iterator[tuple[str, Any]]:
+    if not (_holder(gone, known) or any(key.startswith(f"{gone}.") for key in known)):
+        raise EsoptError(_unknown_key(gone, list(known), ""))
+    for key, value in settings:
+        if isinstance(value, dict):
+            yield key, {name: item for name, item in value.items() if not f"{key}.{name}.".startswith(f"{gone}.")}
+        elif not f"{key}.".startswith(f"{gone}."):
+            yield key, value
 
 
-def _build(task: str, settings: list[tuple[str, Any]]) -> Config:
-    defaults = Config(task=TASKS[task]())
-    known = dict(_flatten(asdict(defaults)))
+def _build(defaults: Config, known: dict[str, Setting], settings: list[tuple[str, Any]]) -> Config:
     tree = OmegaConf.structured(defaults)
     for key, value in settings:
-        if key not in known and not any(key.startswith(f"{section}.") for section in OPEN_SECTIONS if section in known):
-            raise EsoptError(_unknown_key(key, list(known), task))
+        if not _holder(key, known):
+            raise EsoptError(_unknown_key(key, list(known), defaults.task.name))
         try:
             OmegaConf.update(tree, key, value)
         except (OmegaConfBaseException, ValueError) as error:
@@ -168,9 +140,9 @@ def _build(task: str, settings: list[tuple[str, Any]]) -> Config:
 def _unknown_key(key: str, known: list[str], task: str) -> str:
     if key.startswith(("hydra/launcher", "hydra.launcher.")):
         return f"{key} is for sweeps. Add -m, also for a single run."
+    if key in ("hydra.run.dir", "hydra.sweep.dir"):
+        return f"There is no setting {key}. Give run_dir in its place."
     owners = [name for name, kind in TASKS.items() if key.startswith("task.") and hasattr(kind(), key.split(".")[1])]
-    if owners and task not in owners:
+    if owners and task and task not in owners:
         return f"{key} is a setting of task={' and task='.join(owners)}, and the task is {task}."
-    similar = [name for name in known if key in name.split(".")] or get_close_matches(key, known, n=1)
-    hint = f"Did you mean {' or '.join(similar)}?" if similar else "`esopt train --cfg` lists them."
-    return f"There is no setting {key}. {hint}"
+    return f"There is no setting {key}. {did_you_mean(key, dict.fromkeys(known)) or '`esopt train --cfg` lists them.'}"

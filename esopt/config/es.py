@@ -1,17 +1,45 @@
 """The settings of evolution strategies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
-from esopt.config.fields import number, one_of, positive
+from esopt.config.fields import checked, free, number, one_of, positive, text
+from esopt.errors import EsoptError
+
+
+def _is_selection(value: Any) -> bool:
+    items = value if isinstance(value, list | tuple) else [value]
+    return bool(items) and all(isinstance(item, str) and item for item in items)
 
 
 @dataclass
 class ESConfig:
     population: int = number(32, 2, 65_536)
-    generations: int = number(100, 1)
+    generations: int = free(number(100, 1))
     batch: int = number(32, 1, 65_536)  # problems a generation; every member plays each
     sigma: float = positive(1e-3)
     sigma_end: float | None = number(None, 0)  # None: a quarter of sigma
     alpha: float = number(5e-4, 0)
     noise: str = one_of("shared", "independent")
     common_sampling: bool = True  # members sample a problem with one seed, so only their weights set them apart
+    shaping: str = text("z_score", "code")  # or rank, or module:function
+    mirrored: bool = False  # members come in pairs of opposite sign
+    anchor: float = number(0.0, 0, 1)  # the share of the way back to the base weights, in each generation
+    parameters: Any = checked("all", _is_selection, "all, matrices, or a list of glob patterns")
+    strategy: str | None = text(None, "code")  # module:Class, in place of `ES`
+    args: dict[str, Any] = field(default_factory=dict)  # for that class to read
+
+    @property
+    def tensors(self) -> str | tuple[str, ...]:
+        """`parameters`, as a member holds it."""
+        if self.parameters in ("all", "matrices"):
+            return self.parameters
+        return (self.parameters,) if isinstance(self.parameters, str) else tuple(self.parameters)
+
+    def check(self) -> None:
+        if self.mirrored and self.population % 2:
+            raise EsoptError(f"es.mirrored makes pairs, so es.population must be even, not {self.population}.")
+        if self.shaping not in ("z_score", "rank") and ":" not in self.shaping:
+            raise EsoptError(f"es.shaping must be z_score, rank or my_module:function, not {self.shaping!r}.")
+        if self.args and not self.strategy:
+            raise EsoptError("es.args is read only by a strategy of your own. Name that in es.strategy.")

@@ -1,10 +1,14 @@
-"""Every setting, with its type, default and allowed values. docs/configuration.md describes them for users."""
+"""Every setting, with its type, default and allowed values. docs/configuration.md describes them for users.
+
+Models, data and code are compared by content when a run resumes, so the settings that locate them are `free`.
+"""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 from esopt.config.es import ESConfig
-from esopt.config.fields import number, one_of, positive, share
+from esopt.config.fields import free, number, one_of, positive, share, text
+from esopt.errors import EsoptError
 
 QUICKSTART_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_REWARD = 1e100  # in size, so that no sum or square of rewards overflows
@@ -12,10 +16,10 @@ MAX_REWARD = 1e100  # in size, so that no sum or square of rewards overflows
 
 @dataclass
 class ModelConfig:
-    name: str = QUICKSTART_MODEL  # a hub name or a folder
-    revision: str | None = None
+    name: str = free(text(QUICKSTART_MODEL, "folder"))  # a hub name or a folder
+    revision: str | None = free(text(None))
     dtype: str = one_of("auto", "float32", "bfloat16")  # auto: bfloat16 on CUDA, float32 on a CPU
-    device: str = one_of("auto", "cpu", "cuda")
+    device: str = free(one_of("auto", "cpu", "cuda"))
 
 
 @dataclass
@@ -25,67 +29,6 @@ class BatchConfig:
     rows: int = number(256, 1)  # replies decoded together
     cache_gb: float | None = positive(None)  # None: fit the memory there is
     kernels: bool = True  # on CUDA: Triton kernels and CUDA graphs, in place of plain PyTorch
-
-
-@dataclass
-class RLConfig:
-    """What GRPO and PPO have in common."""
-
-    group: int = number(8, 1, 65_536)  # episodes on each problem
-    generations: int = number(100, 1)
-    batch: int = number(32, 1, 65_536)  # problems a generation
-    temperature: float = positive(1.0)  # in training, these four replace those of `sampling`
-    top_p: float = share(1.0)
-    top_k: int = number(0, 0)
-    min_p: float = number(0.0, 0, 1)
-    learning_rate: float = number(1e-6, 0)
-    weight_decay: float = number(0.0, 0)
-    max_grad_norm: float | None = positive(1.0)  # None: no clipping
-    clip: float = share(0.2)  # of the probability ratio, on either side of 1
-    kl: float = number(1e-3, 0)  # the weight of the divergence from the base model
-    epochs: int = number(1, 1)  # passes over a generation's turns
-    minibatch: int = number(512, 1)  # turns an optimiser step
-    micro_batch_tokens: int = number(4096, 1)  # tokens a backward pass, with padding
-    gradient_checkpointing: bool = True
-    keep: str = one_of("evaluated", "last")  # the generations whose weights stay on disk
-
-
-@dataclass
-class PPOConfig:
-    gamma: float = number(0.99, 0, 1)  # the discount from one turn to the next
-    gae_lambda: float = number(0.9, 0, 1)
-    critic_learning_rate: float = number(1e-5, 0)
-
-
-@dataclass
-class EvolvingConfig:
-    """Evolving-RL. It writes `rl.group` skills from each of `rl.batch` source episodes."""
-
-    retrieved: int = number(4, 1, 65_536)  # problems on which each skill is tried
-    extractor_weight: float = number(0.2, 0)  # of that role's advantages; 0: the role is not trained
-    solver_weight: float = number(1.0, 0)
-    entropy_penalty: float = number(0.03)  # on the extractor's tokens
-    filter: bool = True  # a skill with odd characters or loops earns nothing
-    sample: str = one_of("episode", "turn")  # what one of the solver's samples is
-    clip_high: float | None = positive(None)  # of the probability ratio, above 1; None: `rl.clip`
-    beta2: float = number(0.98, 0, 0.999999)  # of AdamW
-    max_tokens: int = number(1536, 1)  # of a skill
-    max_transcript_tokens: int = number(25_600, 16)  # that the extractor reads
-    instructions: str | None = None  # for the extractor, in place of ours
-    prefix: str = ""  # begins the extractor's reply
-    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"  # a hub name or a folder
-    pooling: str = one_of("mean", "last")  # the embedder's
-    pool: int = number(1024, 1, 1_000_000)  # problems to retrieve from, where a task has no end of them
-
-
-# The sections that each method reads. The first has its `generations` and `batch`.
-METHODS = {"es": ("es",), "grpo": ("rl",), "ppo": ("rl", "ppo"), "evolving_rl": ("rl", "evolving")}
-
-
-def is_read_by(method: str, key: str) -> bool:
-    """False for a key in another method's section."""
-    section = key.partition(".")[0]
-    return section in METHODS[method] or not any(section in sections for sections in METHODS.values())
 
 
 @dataclass
@@ -137,9 +80,9 @@ class SudokuConfig(TaskConfig):
     horizon: int = number(5, 1, 81)  # blank cells
     size: int = one_of(9, 6, 4)
     puzzles: int = number(32, 1, 100_000)  # generated for each split
-    train: str | None = None  # JSONL files that replace the generated splits
-    eval: str | None = None
-    validation: str | None = None
+    train: str | None = free(text(None, "path"))  # JSONL files that replace the generated splits
+    eval: str | None = free(text(None, "path"))
+    validation: str | None = free(text(None, "path"))
     static_first: bool = False  # the puzzle before the feedback, so that more of the prompt is reused
     end_early: bool = False  # stop a game that can no longer be won
 
@@ -148,28 +91,28 @@ class SudokuConfig(TaskConfig):
 class UserCodeConfig(TaskConfig):
     """A task that runs the user's code, in worker processes."""
 
-    processes: int | None = number(None, 1, 1024)  # None: one a core, from 8 to 16
-    timeout: float = positive(60.0)  # seconds for one reset or step
-    slow: bool = False  # take steps as they finish: more overlap, but batches then depend on timing
+    processes: int | None = free(number(None, 1, 1024))  # None: one a core, from 8 to 16
+    timeout: float = free(positive(60.0))  # seconds for one reset or step
+    slow: bool = free(False)  # take steps as they finish: more overlap, but batches then depend on timing
 
 
 @dataclass
 class GymConfig(UserCodeConfig):
     name: str = "gym"
-    env: str = ""  # module:Class or file.py:Class
+    env: str = text("", "code")  # module:Class or file.py:Class
     args: dict[str, Any] = field(default_factory=dict)
-    eval_args: dict[str, Any] = field(default_factory=dict)
+    eval_args: dict[str, Any] = free(field(default_factory=dict))
     horizon: int = number(100, 1)  # most turns an episode
 
 
 @dataclass
 class PromptsConfig(UserCodeConfig):
     name: str = "prompts"
-    train: str | None = None
-    eval: str | None = None
-    validation: str | None = None  # None: the rows that are held out
+    train: str | None = free(text(None, "path"))
+    eval: str | None = free(text(None, "path"))
+    validation: str | None = free(text(None, "path"))  # None: the rows that are held out
     held_out: float | None = number(None, 0, 0.5)  # share of the training rows; None: 0.1 without `validation`
-    reward: str = ""  # module:function or file.py:function
+    reward: str = text("", "code")  # module:function or file.py:function
 
     @property
     def held_out_share(self) -> float:
@@ -179,11 +122,11 @@ class PromptsConfig(UserCodeConfig):
 @dataclass
 class CustomConfig(UserCodeConfig):
     name: str = "custom"
-    env: str = ""  # module:Class, a subclass of Task, which is given these settings
+    env: str = text("", "code")  # module:Class, a subclass of Task, which is given these settings
     args: dict[str, Any] = field(default_factory=dict)
-    train: str | None = None  # files, for a task that reads them
-    eval: str | None = None
-    validation: str | None = None
+    train: str | None = free(text(None, "path"))  # files, for a task that reads them
+    eval: str | None = free(text(None, "path"))
+    validation: str | None = free(text(None, "path"))
 
 
 TASKS: dict[str, type[TaskConfig]] = {
@@ -191,54 +134,62 @@ TASKS: dict[str, type[TaskConfig]] = {
 }
 
 
+class Schedule(Protocol):
+    generations: int
+    batch: int  # problems a generation
+
+
 @dataclass
 class Config:
-    run_dir: str | None = None  # None: a folder under runs/, named after the settings
+    """The settings of an ES run. Another method has a subclass, with its own name, trainer and sections."""
+
+    run_dir: str | None = free(text(None))  # None: a folder under runs/, named after the settings
     seed: int = number(0, 0)
-    method: str = one_of(*METHODS)
-    engine: str = one_of("transformers", "vllm")
-    workers: int = number(1, 1, 4096)  # engines, each in a Ray actor if there are several
-    skill: str = ""  # text added to every episode's system message
-    hook: str | None = None  # module:function, called after each generation
+    method: str = "es"
+    engine: str = free(one_of("transformers", "vllm"))
+    workers: int = free(number(1, 1, 4096))  # engines, each in a Ray actor if there are several
+    skill: str = text("", "prose")  # text added to every episode's system message
+    hook: str | None = text(None, "code")  # module:function, called after each generation
     model: ModelConfig = field(default_factory=ModelConfig)
     task: TaskConfig = field(default_factory=CluesConfig)
     es: ESConfig = field(default_factory=ESConfig)
     sampling: SamplingConfig = field(default_factory=SamplingConfig)
-    eval: EvalConfig = field(default_factory=EvalConfig)
-    batch: BatchConfig = field(default_factory=BatchConfig)
-    log: LogConfig = field(default_factory=LogConfig)
-    rl: RLConfig = field(default_factory=RLConfig)
-    ppo: PPOConfig = field(default_factory=PPOConfig)
-    evolving: EvolvingConfig = field(default_factory=EvolvingConfig)
-    cluster: str | None = None  # the address of a Ray cluster for the workers; None: this machine
-    vllm: dict[str, Any] = field(default_factory=dict)  # arguments of vLLM's engine
+    eval: EvalConfig = free(field(default_factory=EvalConfig))
+    batch: BatchConfig = free(field(default_factory=BatchConfig))
+    log: LogConfig = free(field(default_factory=LogConfig))
+    cluster: str | None = free(text(None))  # the address of a Ray cluster for the workers; None: this machine
+    vllm: dict[str, Any] = free(field(default_factory=dict))  # arguments of vLLM's engine
+
+    trainer: ClassVar[str] = "esopt.training.evolution:EvolutionTrainer"
+    how_to_install: ClassVar[str] = ""  # what the trainer needs
+    sections: ClassVar[tuple[str, ...]] = ("es",)  # that only this method reads. The first is its `schedule`.
+    # The settings of format 1, by section. Never add to them: others enter a run's name only away from their defaults.
+    always_in_name: ClassVar[dict[str, str]] = {
+        "": "run_dir seed method engine workers skill hook",
+        "model": "name revision dtype device",
+        "task": "name failure_reward horizon size puzzles train eval validation static_first end_early processes "
+        "timeout slow env args eval_args reward",
+        "es": "population generations batch sigma sigma_end alpha noise common_sampling",
+        "sampling": "max_tokens temperature top_p top_k min_p presence_penalty repetition_penalty stop thinking "
+        "max_turns max_episode_tokens max_context",
+        "eval": "episodes every split",
+        "batch": "rows cache_gb",
+        "log": "episodes tensorboard",
+    }
 
     @property
-    def sections(self) -> tuple[str, ...]:
-        return METHODS[self.method]
-
-    @property
-    def schedule(self) -> ESConfig | RLConfig:
+    def schedule(self) -> Schedule:
         return getattr(self, self.sections[0])
 
     def in_use(self) -> dict[str, Any]:
         """As plain data, without the sections of other methods."""
-        return {key: value for key, value in asdict(self).items() if is_read_by(self.method, key)}
+        return {key: value for key, value in asdict(self).items() if key in self.sections or key not in Config.sections}
 
-
-# The preset of `clues` on the default model, sized for five minutes on two cores.
-QUICKSTART: dict[str, Any] = {
-    "es.population": 16,
-    "es.generations": 26,
-    "es.batch": 2,
-    "es.sigma": 5.5e-3,
-    "es.sigma_end": "${es.sigma}",
-    "es.alpha": 8.5e-3,
-    "rl.group": 8,
-    "rl.generations": 10,
-    "rl.batch": 2,
-    "rl.learning_rate": 1e-5,
-    "sampling.max_tokens": 4,
-    "sampling.temperature": 0.0,
-    "eval.every": 0,
-}
+    def check(self) -> None:
+        """Refuse settings that do not go together."""
+        if self.method != type(self).method:
+            raise EsoptError(
+                f"{type(self).__name__} holds the settings of method={type(self).method}. For method={self.method}, "
+                f'use configure("method={self.method}"), or that method\'s own class of settings.'
+            )
+        self.es.check()

@@ -1,31 +1,22 @@
-"""The settings that a run has stored: reading them, comparing them, and naming a directory after them."""
+"""The settings that a run has stored: reading them, comparing them, and naming a directory after them.
+
+A setting that a run does not know counts as its default, so a new one neither blocks an old run nor renames it.
+"""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from esopt.config.fields import settings_of
 from esopt.config.schema import Config
 from esopt.errors import EsoptError
 from esopt.io import check_format
 from esopt.seeds import digest
 
-# Settings that may change on resuming. Models, data and code are compared by content, so they may move.
-FREE_SETTINGS = (
-    "run_dir engine workers cluster vllm eval batch log es.generations model.name model.revision model.device "
-    "task.eval_args task.train task.eval task.validation task.processes task.timeout task.slow "
-    "rl.generations rl.micro_batch_tokens rl.gradient_checkpointing rl.keep"
-)
-
-
-def default_path(config: Config) -> str:
-    settings = config.in_use()
-    # Not in the names that earlier runs have, which the same command must find.
-    del settings["batch"]["kernels"], settings["cluster"], settings["vllm"]
-    if settings["task"].get("held_out", 0) is None:
-        del settings["task"]["held_out"]
-    return f"runs/{config.task.name}-{digest(settings)}"
+NEVER_IN_NAME = ("batch.kernels", "cluster", "vllm")
 
 
 def saved_settings(run_dir: Path) -> dict[str, Any] | None:
@@ -44,23 +35,44 @@ def saved_settings(run_dir: Path) -> dict[str, Any] | None:
     return settings
 
 
-def changes_between(was: dict[str, Any], now: dict[str, Any], only_known: bool = False) -> str:
-    def same(old: Any, new: Any) -> bool:  # a sigma of format 1 has been through its schedule
-        return old == new or (
-            isinstance(old, float) and isinstance(new, float) and math.isclose(old, new, rel_tol=1e-14)
-        )
+def default_path(config: Config) -> str:
+    settings = config.in_use()
+    for key, (value, default, _) in settings_of(config):
+        section, _, name = key.rpartition(".")
+        if key in NEVER_IN_NAME or (value == default and name not in config.always_in_name.get(section, "").split()):
+            (settings.get(section, {}) if section else settings).pop(name, None)
+    return f"runs/{config.task.name}-{digest(settings)}"
 
-    changed = [key for key in (was if only_known else was | now) if not same(was.get(key), now.get(key))]
+
+def training_settings(config: Config, stored: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Those that may not change on resuming, by key. The values are those of `config`, or else the `stored` ones."""
+    values, in_use = dict(flattened(config.in_use() if stored is None else stored)), config.in_use()
+    found: dict[str, Any] = {}
+    for key, (_, default, marks) in settings_of(config):
+        if key.partition(".")[0] in in_use and not marks.get("free"):
+            inner = {name: value for name, value in values.items() if name.startswith(f"{key}.")}
+            value = values.get(key, default)
+            if marks.get("text") == "code" and value:  # the file may move, but not give way to another function
+                value = value.rpartition(":")[2]
+            found |= inner if isinstance(default, dict) else {key: list(value) if isinstance(value, tuple) else value}
+    return found
+
+
+def changes_between(was: dict[str, Any], now: dict[str, Any]) -> str:
+    changed = [key for key in was | now if not _same(was.get(key), now.get(key))]
     changed = [key for key in changed if key in ("method", "task.name")] or changed  # these explain the rest
     return "; ".join(f"{key} was {was.get(key)!r} and is now {now.get(key)!r}" for key in changed)
 
 
-def training_settings(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+def _same(was: Any, now: Any) -> bool:
+    if isinstance(was, float) and isinstance(now, float):  # format 1 has its sigma only as the schedule rounded it
+        return math.isclose(was, now, rel_tol=1e-14)
+    return was == now or (isinstance(now, str) and now.endswith(f":{was}"))  # code, as config.yaml names it
+
+
+def flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
-        key = f"{prefix}{name}"
-        if key in ("task.env", "task.reward", "hook") and value:
-            flat[key] = value.rpartition(":")[2]  # the file may move, but not give way to another class or function
-        elif key not in FREE_SETTINGS.split():
-            flat |= training_settings(value, f"{key}.") if isinstance(value, dict) else {key: value}
-    return flat
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

@@ -7,19 +7,20 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import ChoiceSweep, QuotedString
 
-from esopt.config.arguments import Arguments
-from esopt.config.compose import CODE_KEYS, OPEN_SECTIONS, TEXT_KEYS, configure, parse_hydra
+from esopt.config.arguments import CommandLine
+from esopt.config.compose import configure, setting_of
+from esopt.config.fields import Setting
+from esopt.config.values import parse_hydra
 from esopt.errors import EsoptError
 from esopt.seeds import digest
 
 MAX_CELLS = 10_000
-PROSE_KEYS = ("skill", "evolving.instructions", "evolving.prefix")
 QUOTED = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1""", re.DOTALL)
 
 
-def sweep_cells(given: Arguments) -> dict[Path, list[str]]:
+def sweep_cells(given: CommandLine) -> dict[Path, list[str]]:
     """Each cell's run directory, and its arguments for `configure`."""
-    choices = {key: _choices(key, text) for key, text in given.values.items() if key != "run_dir"}
+    choices = {key: _choices(key, text, given.config_dirs) for key, text in given.values.items() if key != "run_dir"}
     swept = sorted(key for key, values in choices.items() if len(values) > 1)
     fixed = {key: values[0] for key, values in choices.items() if key not in swept}
     named = {"--config-name": given.config_name} if given.config_name else {}
@@ -34,11 +35,12 @@ def sweep_cells(given: Arguments) -> dict[Path, list[str]]:
     return {folder: [*words, f"run_dir={folder}"] for folder, words in cells.items()}
 
 
-def _choices(key: str, text: str) -> list[str]:
-    if _is_one_text(key, text):
+def _choices(key: str, text: str, folders: list[Path]) -> list[str]:
+    setting = setting_of(key, folders) or Setting(None, None, {})  # or a config group
+    if _is_one_text(setting, text):
         return [text]
     parsed = parse_hydra(text)
-    if key in TEXT_KEYS and key not in PROSE_KEYS and not text.startswith(("'", '"')):
+    if setting.marks.get("text", "prose") != "prose" and not text.startswith(("'", '"')):
         return text.split(",")
     if not (parsed and parsed.is_sweep_override()):
         return [text]
@@ -47,17 +49,17 @@ def _choices(key: str, text: str) -> list[str]:
     return [value for _, value in zip(range(MAX_CELLS + 1), parsed.sweep_string_iterator(), strict=False)]
 
 
-def _is_one_text(key: str, text: str) -> bool:
+def _is_one_text(setting: Setting, text: str) -> bool:
     """Whether any commas belong to the value. The shell has removed the quotes that would have said so."""
     sweep = parsed.value() if (parsed := parse_hydra(text)) else None
     items = sweep.list if isinstance(sweep, ChoiceSweep) and sweep.simple_form else []
-    if key in PROSE_KEYS:
+    if (kind := setting.marks.get("text")) == "prose":
         return not (items and all(isinstance(item, QuotedString | None) for item in items))
-    if key in TEXT_KEYS:  # the folders of a sweep have commas in their names
-        path = text.rpartition(":")[0] if key in CODE_KEYS else text
+    if kind:  # the folders of a sweep have commas in their names
+        path = text.rpartition(":")[0] if kind == "code" else text
         return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111  (Path raises on a long list)
     has_bare_words = any(isinstance(item, str) for item in items)
-    return key.startswith(OPEN_SECTIONS) and has_bare_words and bool(re.search(r"\s", QUOTED.sub("", text)))
+    return isinstance(setting.default, dict) and has_bare_words and bool(re.search(r"\s", QUOTED.sub("", text)))
 
 
 def _folder_name(cell: dict[str, str]) -> str:

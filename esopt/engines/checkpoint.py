@@ -54,7 +54,8 @@ class Checkpoint:
 
     @property
     def description(self) -> dict[str, Any]:
-        return {"name": self.name, "revision": self.revision, "dtype": self.dtype_name, "files": self.fingerprints}
+        named = {"name": self.name, "revision": self.revision, "dtype": self.dtype_name}
+        return named | {"files": self.fingerprints, "stamp": model_files.weights_stamp(self.folder)}
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
@@ -74,7 +75,9 @@ class Checkpoint:
         return nested if nested in self.tensors else name
 
     def engine(self, batch: BatchConfig, spill_dir: Path) -> TransformersEngine:
-        return TransformersEngine(self.load(), self.chat, batch, self.stored_name, spill_dir)
+        engine = TransformersEngine(self.load(), self.chat, batch, self.stored_name, spill_dir)
+        engine.base = self.description
+        return engine
 
     def load(self) -> Any:
         self._check_memory()

@@ -1,13 +1,16 @@
 """What the rest of esopt needs of a language model: generate for members, and take updates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from esopt.config import SamplingConfig
 from esopt.engines.chat import Chat
-from esopt.es.strategy import Member, Update
+from esopt.es.update import Member, Parameters, Update
+
+if TYPE_CHECKING:
+    from esopt.es.memory import Address
 
 
 @dataclass(frozen=True)
@@ -45,17 +48,22 @@ class Decoder(Protocol):
         """The episode is over: forget what was kept for its next turn."""
 
 
+@runtime_checkable
 class Engine(Protocol):
+    """Inherit from this, and give the members that have no default."""
+
     chat: Chat
     parameter_count: int
     context: int  # most tokens of a prompt and its reply
     rows: int  # most replies decoded together
+    model: Any = None  # the torch module, where it is in this process
+    base: Mapping[str, Any] = {}  # the name, revision, dtype and file hashes of the checkpoint that it loaded
 
     def capacity(self, member: Member | None) -> int:
         """How many members of this kind one decoder can hold."""
 
     def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> AbstractContextManager[Decoder]:
-        """For members of one generation, or for `None`s: the unperturbed model. It leaves the weights as they were."""
+        """For members of one kind, or for `None`s: the unperturbed model. It leaves the weights as they were."""
 
     def apply(self, update: Update) -> None: ...
 
@@ -65,3 +73,24 @@ class Engine(Protocol):
     def checksum(self) -> str:
         """Changes when the weights do. It may be quicker than `fingerprint`, and need not be portable."""
         return self.fingerprint()
+
+    def trainable(self, parameters: Parameters) -> Parameters:
+        """These without any frozen tensors, in a form that names the same ones on the checkpoint alone."""
+        return parameters
+
+    def peaks(self) -> dict[str, int]:
+        """The most memory that it has used in other processes, since this was last asked."""
+        return {}
+
+    def close(self) -> None:
+        """End any processes that it started."""
+        return
+
+
+class LocalEngine(Engine, Protocol):
+    """An engine on one machine. The workers of a machine share one master copy of the weights."""
+
+    def publish(self) -> "Address":
+        """Put the weights where other engines can follow them."""
+
+    def follow(self, address: "Address") -> None: ...

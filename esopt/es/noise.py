@@ -18,7 +18,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from esopt.es.strategy import Member, Table
+from esopt.es.update import Member, NoiseTable
 from esopt.seeds import derive_seed
 
 ALIGNMENT = 64  # of a window's offset, for matrix-multiplication kernels
@@ -56,7 +56,12 @@ def _signs(seeds: Sequence[int], label: str, count: int, device: torch.device) -
     return torch.where(_random_int16([derive_seed(seed, label) for seed in seeds], 0, count, device) < 0, -1.0, 1.0)
 
 
-def _stretches(count: int, device: torch.device, unit: int = 1) -> Iterator[slice]:
+def signs_of(members: Sequence[Member], device: torch.device) -> Tensor:
+    """[members, 1]"""
+    return torch.tensor([[float(member.sign)] for member in members]).to(device, non_blocking=True)
+
+
+def stretches(count: int, device: torch.device, unit: int = 1) -> Iterator[slice]:
     """Cuts `count` items of `unit` numbers each, so that temporaries fit a CPU's cache or are slight on a GPU."""
     step = max((2**19 if device.type == "cpu" else 2**22) // unit, 1)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
@@ -76,7 +81,7 @@ class Noise:
 
     def __init__(self, device: torch.device, dtype: torch.dtype, kernels: bool = False) -> None:
         self.device, self.kernels = device, kernels
-        self._table: Table | None = None
+        self._table: NoiseTable | None = None
         self._buffer = torch.empty(0, device=device, dtype=dtype)
 
     def windows(self, members: Sequence[Member], name: str, shape: torch.Size) -> Iterator[Window]:
@@ -84,7 +89,7 @@ class Noise:
         table, seeds = members[0].table, [member.seed for member in members]
         assert table is not None
         self.fill(table)
-        rows, columns = shape
+        signs, (rows, columns) = signs_of(members, self.device), shape
         rows_per_window = table.size // columns
         for first in range(0, rows, rows_per_window):
             height = min(rows_per_window, rows - first)
@@ -93,7 +98,7 @@ class Noise:
             yield Window(
                 slice(first, first + height),
                 self._buffer[offset : offset + height * columns].view(height, columns),
-                _signs(seeds, f"{name}/rows/{first}", height, self.device),
+                _signs(seeds, f"{name}/rows/{first}", height, self.device).mul_(signs),
                 _signs(seeds, f"{name}/columns/{first}", columns, self.device),
             )
 
@@ -109,32 +114,34 @@ class Noise:
             columns = shape[1]
             for window in self.windows(members, name, shape):
                 weighted_rows = window.row_signs.T * weights
-                for rows in _stretches(len(weighted_rows), self.device, columns):
+                for rows in stretches(len(weighted_rows), self.device, columns):
                     total = (weighted_rows[rows] @ window.column_signs).mul_(window.gaussian[rows]).flatten()
                     start = (window.rows.start + rows.start) * columns
                     yield slice(start, start + len(total)), total
-        elif self.kernels:
+            return
+        weights *= signs_of(members, self.device)[:, 0]
+        if self.kernels:
             from esopt.es.noise_kernel import weighted_gaussians
 
             keys = torch.tensor([derive_seed(member.seed, name) for member in members], device=self.device)
-            for part in _stretches(shape.numel(), self.device):
+            for part in stretches(shape.numel(), self.device):
                 yield part, weighted_gaussians(keys, weights, _quantiles(self.device, torch.bfloat16), part)
         else:
-            for part in _stretches(shape.numel(), self.device):
+            for part in stretches(shape.numel(), self.device):
                 total = torch.zeros(part.stop - part.start, device=self.device)
                 for member, weight in zip(members, weights, strict=True):
                     # Two operations: a fused multiply-add would round differently from one processor to the next.
                     total += gaussians([member.seed], name, part.start, len(total), self.device)[0].mul_(weight)
                 yield part, total
 
-    def fill(self, table: Table) -> Tensor:
+    def fill(self, table: NoiseTable) -> Tensor:
         """The table's numbers. Tables of one size, one after another, are at one address."""
         if table == self._table:
             return self._buffer
         if len(self._buffer) != table.size:
             self._buffer = self._buffer.new_empty(table.size)
         self._table = None  # an interrupted fill must not pass for the old table
-        for part in _stretches(table.size, self.device):
+        for part in stretches(table.size, self.device):
             self._buffer[part] = gaussians([table.seed], "table", part.start, part.stop - part.start, self.device)[0]
         self._table = table
         return self._buffer

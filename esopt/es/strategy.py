@@ -1,59 +1,67 @@
-"""Evolution strategies as ask and tell (Agentic ESOpt, arXiv 2608.17310).
+"""Agentic ESOpt (arXiv 2608.17310), as ask and tell. In each generation:
 
-    member i      theta + sigma_t * eps_i
-    update        theta += alpha / G * sum_i z_i * eps_i,      z = the z-scores of the G rewards
+    1. draw G members        theta + sigma_t * eps_i, with sigma_t falling along a cosine        `ask`
+    2. score each            R_i = its mean reward on that generation's problems                 the caller
+    3. shape the rewards     z_i = (R_i - mean R) / std R                                        `tell`
+    4. step                  theta += alpha / G * sum_i z_i * eps_i                              the engine
 
-The optimiser holds no weights and knows no task. It deals in seeds, which `noise` turns into eps.
+A strategy holds no weights and knows no task. It deals in seeds, which `noise` turns into eps.
 """
 
 import math
-import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Protocol
 
-from esopt.config import ESConfig, validate
+from esopt.config import MAX_REWARD, ESConfig, validate
 from esopt.errors import EsoptError
+from esopt.es.shaping import SHAPINGS, merge_near_ties
+from esopt.es.update import Member, NoiseTable, Update
 from esopt.seeds import derive_seed
+from esopt.usercode.importing import load_named
 
 TABLE_FRACTION = 32  # the shared table holds one number for this many parameters
 MIN_TABLE_SIZE = 2**18  # at least one row of any weight matrix
 
 
-@dataclass(frozen=True)
-class Table:
-    """Names the Gaussian numbers that the members of one generation share."""
+class Strategy(Protocol):
+    """Made as `Class(config, parameter_count, seed)`. A run resumes it by telling it the recorded rewards again."""
 
-    seed: int
-    size: int
+    def ask(self) -> Sequence[Member]:
+        """The members of the next generation."""
 
-
-@dataclass(frozen=True)
-class Member:
-    """Names one perturbation of the weights. Without a table its noise is `independent`."""
-
-    seed: int
-    sigma: float
-    table: Table | None = None
+    def tell(self, rewards: Sequence[float]) -> Update:
+        """End the generation with one reward for each member, higher being better."""
 
 
-@dataclass(frozen=True)
-class Update:
-    """One step, in a form that is small enough to record and exact enough to replay."""
+class ES(Strategy):
+    def __init__(self, config: ESConfig, parameter_count: int, seed: int = 0, completed: int = 0) -> None:
+        validate(config, "es.")
+        self.config, self.seed, self.completed = config, seed, completed
+        self.table_size = max(parameter_count // TABLE_FRACTION, MIN_TABLE_SIZE)
+        self.shaping = SHAPINGS.get(config.shaping) or load_named(config.shaping, "es.shaping")
 
-    members: Sequence[Member]
-    rewards: Sequence[float]
-    alpha: float
+    def ask(self) -> list[Member]:
+        """They stay the same until `tell`."""
+        config, generation = self.config, self.completed
+        sigma = cosine_sigma(config, generation)
+        shared = config.noise == "shared"
+        table = NoiseTable(derive_seed(self.seed, "table", generation), self.table_size) if shared else None
+        signs = (1, -1) if config.mirrored else (1,)
+        return [
+            Member(derive_seed(self.seed, "member", generation, index), sigma, table, sign, config.tensors)
+            for index in range(config.population // len(signs))
+            for sign in signs
+        ]
 
-    @property
-    def scores(self) -> list[float]:
-        """Each member's share of the step. At sigma 0 rewards say nothing about the noise, so all are 0."""
-        return z_scores(self.rewards) if self.members[0].sigma > 0 else [0.0] * len(self.members)
-
-
-def z_scores(rewards: Sequence[float], epsilon: float = 1e-8) -> list[float]:
-    # `statistics` works in exact fractions, so equal rewards give exact zeros. The 1e-8 is the paper's.
-    mean, deviation = statistics.mean(rewards), statistics.pstdev(rewards)
-    return [(reward - mean) / (deviation + epsilon) for reward in rewards]
+    def tell(self, rewards: Sequence[float]) -> Update:
+        members = self.ask()
+        rewards = merge_near_ties(_checked(rewards, len(members), "tell() needs {} finite rewards"))
+        if len(set(rewards)) > 1 and members[0].sigma > 0:
+            coefficients = _checked(self.shaping(rewards), len(members), "es.shaping must return {} finite numbers")
+        else:  # the rewards say nothing about the noise
+            coefficients = [0.0] * len(members)
+        self.completed += 1
+        return Update.mean(members, coefficients, self.config.alpha, self.config.anchor or None)
 
 
 def cosine_sigma(config: ESConfig, completed: int) -> float:
@@ -63,30 +71,10 @@ def cosine_sigma(config: ESConfig, completed: int) -> float:
     return end + (config.sigma - end) * (1 + math.cos(math.pi * progress)) / 2
 
 
-class ES:
-    """`ask` for members, score them by any means, `tell` the rewards, and give the update to an engine."""
-
-    def __init__(self, config: ESConfig, parameter_count: int, seed: int = 0, completed: int = 0) -> None:
-        validate(config, "es.")
-        self.config = config
-        self.seed = seed
-        self.completed = completed
-        self.table_size = max(parameter_count // TABLE_FRACTION, MIN_TABLE_SIZE)
-
-    def ask(self) -> list[Member]:
-        """The members of the next generation. They stay the same until `tell`."""
-        sigma = cosine_sigma(self.config, self.completed)
-        shared = self.config.noise == "shared"
-        table = Table(derive_seed(self.seed, "table", self.completed), self.table_size) if shared else None
-        return [
-            Member(derive_seed(self.seed, "member", self.completed, index), sigma, table)
-            for index in range(self.config.population)
-        ]
-
-    def tell(self, rewards: Sequence[float]) -> Update:
-        """End the generation with one reward for each member, higher being better."""
-        members = self.ask()
-        if len(rewards) != len(members) or not all(reward is not None and math.isfinite(reward) for reward in rewards):
-            raise EsoptError(f"tell() needs {len(members)} finite rewards, one for each member; got {list(rewards)}.")
-        self.completed += 1
-        return Update(members, [float(reward) for reward in rewards], self.config.alpha)
+def _checked(values: Sequence[float], count: int, demand: str) -> list[float]:
+    try:
+        if len(values) == count and all(math.fabs(value) <= MAX_REWARD for value in values):
+            return [float(value) for value in values]
+    except TypeError:
+        pass
+    raise EsoptError(f"{demand.format(count)}, one for each member and within ±{MAX_REWARD:g}; got {values!r:.200}.")

@@ -1,6 +1,6 @@
 """A model's weights under training: updates that lose nothing to rounding, and members that leave no trace."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
@@ -8,9 +8,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from esopt.errors import EsoptError
 from esopt.es.memory import Address, SharedBytes, host_zeros, mapped
-from esopt.es.noise import Noise
-from esopt.es.strategy import Member, Update
+from esopt.es.noise import Noise, stretches
+from esopt.es.selection import select
+from esopt.es.update import Member, Parameters, Update
 
 
 class Weights:
@@ -25,12 +27,16 @@ class Weights:
         self, tensors: dict[str, Tensor], spill_dir: Path, kernels: bool = False, device: torch.device | None = None
     ) -> None:
         """`device` does the arithmetic. By default it is the one that holds the tensors."""
+        self._given = tensors
         self.tensors = {name: tensor.detach() for name, tensor in tensors.items()}
         first = next(iter(self.tensors.values()))
         self.noise = Noise(device or first.device, first.dtype, kernels)
         self._spill_dir = spill_dir
         self._pinned = kernels and self.noise.device.type == "cuda"
-        self._residuals: dict[str, Tensor] | None = None
+        self._selections: dict[Parameters, list[str]] = {}
+        self._moved: set[str] = set()  # the tensors that updates have reached
+        self._base: dict[str, Tensor] = {}  # those as they were, for an anchor
+        self._residuals: dict[str, Tensor] = {}
         self._backup: dict[str, Tensor] = {}
         self._backup_is_current = False
         self._published: SharedBytes | None = None
@@ -43,28 +49,39 @@ class Weights:
             digest.update(tensor.flatten().view(torch.uint8).cpu().numpy().data)
         return digest.hexdigest()
 
+    def covered(self, parameters: Parameters) -> list[str]:
+        """The names of the tensors that a member with these `parameters` perturbs, and that its term updates."""
+        if parameters not in self._selections:
+            self._selections[parameters] = select(parameters, {name: t.shape for name, t in self.tensors.items()})
+        frozen = self.frozen()
+        return [name for name in self._selections[parameters] if name not in frozen]
+
+    def frozen(self) -> set[str]:
+        """A model that wants no gradient at all is set up for inference, which says nothing about what to train."""
+        names = {name for name, tensor in self._given.items() if not tensor.requires_grad}
+        return names if len(names) < len(self._given) else set()
+
     def apply(self, update: Update) -> None:
-        """theta += alpha / G * sum_i z_i * eps_i"""
-        scores = update.scores
-        if not any(scores):
-            return
-        if self._residuals is None:
-            rounded = {name: tensor for name, tensor in self.tensors.items() if tensor.dtype == torch.bfloat16}
-            self._residuals = self._host_zeros_like(rounded)
-        self._backup_is_current = False
-        for name, tensor in self.tensors.items():
-            for part, step in self.noise.weighted_sum(update.members, scores, name, tensor.shape):
-                step *= update.alpha / len(scores)
-                if name in self._residuals:
-                    _add_to_master(tensor.view(-1)[part], self._residuals[name].view(-1)[part], step)
-                else:
-                    tensor.view(-1)[part] += step.to(tensor.device)
+        sums = [(part, self.covered(part.parameters)) for part in update.sums if any(part.coefficients)]
+        self._prepare(update, {name for _, names in sums for name in names})
+        for name, base in self._base.items() if update.anchor else ():
+            for part in stretches(base.numel(), self.noise.device):
+                back = base.view(-1)[part].to(self.noise.device, torch.float32, copy=True)
+                self._add(name, part, back.sub_(self._master(name, part)).mul_(update.anchor or 0))
+        for noise_sum, names in sums:
+            members = [member for member, _ in noise_sum.terms]
+            for name in names:
+                for part, step in self.noise.weighted_sum(
+                    members, noise_sum.coefficients, name, self.tensors[name].shape
+                ):
+                    self._add(name, part, step.mul_(update.step_size))
 
     @contextmanager
-    def perturbed(self, member: Member, names: Sequence[str]) -> Iterator[None]:
-        """Inside, the named tensors are the member's. They come back from a copy: subtracting would round."""
+    def perturbed(self, member: Member, matrices_only: bool = False) -> Iterator[None]:
+        """Inside, the tensors are the member's. They come back from a copy: subtracting would round."""
+        names = [name for name in self.covered(member.parameters) if self.tensors[name].ndim == 2 or not matrices_only]
         if not self._backup.keys() >= set(names):
-            self._backup = self._host_zeros_like({name: self.tensors[name] for name in names})
+            self._backup = self._host_zeros_like({name: self.tensors[name] for name in (*self._backup, *names)})
             self._backup_is_current = False
         self._back_up()
         try:
@@ -88,6 +105,35 @@ class Weights:
             self._map(address)
         self._backup_is_current = True
         self._restore(self.tensors)
+
+    def _prepare(self, update: Update, names: set[str]) -> None:
+        """Host memory is taken only for the tensors that train, when they are first to move."""
+        if update.anchor and self._moved != self._base.keys():
+            raise EsoptError("An anchor needs the base weights. Give every update an anchor from the first, if only 0.")
+        new = {name: self.tensors[name] for name in sorted(names - self._moved)}
+        self._residuals |= self._host_zeros_like({n: t for n, t in new.items() if t.dtype == torch.bfloat16})
+        if update.anchor is not None:
+            self._base |= {name: copy.copy_(new[name]) for name, copy in self._host_zeros_like(new).items()}
+        self._moved |= names
+        self._backup_is_current &= not (names or update.anchor)
+
+    def _master(self, name: str, part: slice) -> Tensor:
+        """The master's bits are (the tensor's bits << 16) + residual, with the residual a signed 16-bit number."""
+        values = self.tensors[name].view(-1)[part].to(self.noise.device)
+        if name not in self._residuals:
+            return values
+        residual = self._residuals[name].view(-1)[part].view(torch.int16).to(values.device)
+        return (values.view(torch.int16).int() << 16).add_(residual).view(torch.float32)
+
+    def _add(self, name: str, part: slice, step: Tensor) -> None:
+        values = self.tensors[name].view(-1)[part]
+        if name not in self._residuals:
+            values += step.to(values.device)
+            return
+        bits = self._master(name, part).add_(step).view(torch.int32)
+        nearest = (bits + 0x8000) >> 16
+        values.view(torch.int16).copy_(nearest.short())
+        self._residuals[name].view(-1)[part].view(torch.int16).copy_(bits.sub_(nearest << 16).short())
 
     def _add_noise(self, tensor: Tensor, member: Member, name: str) -> None:
         for part, noise in self.noise.weighted_sum([member], [1.0], name, tensor.shape):
@@ -129,13 +175,3 @@ def _carve(block: Tensor, like: dict[str, Tensor]) -> dict[str, Tensor]:
         name: piece[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
         for (name, tensor), piece in zip(like.items(), block.split(_sizes(like)), strict=True)
     }
-
-
-def _add_to_master(rounded: Tensor, residual: Tensor, step: Tensor) -> None:
-    """The master's bits are (rounded's bits << 16) + residual, with the residual a signed 16-bit number."""
-    upper, lower = rounded.view(torch.int16), residual.view(torch.int16)
-    bits = (upper.to(step.device).int() << 16).add_(lower.to(step.device))
-    bits.view(torch.float32).add_(step)
-    nearest = (bits + 0x8000) >> 16
-    upper.copy_(nearest.short())
-    lower.copy_(bits.sub_(nearest << 16).short())

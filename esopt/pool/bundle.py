@@ -13,9 +13,9 @@ from ray import cloudpickle
 from esopt.errors import EsoptError
 from esopt.tasks.base import Task, UserCodeTask
 from esopt.tasks.check import imported_fingerprint
-from esopt.tasks.environments.code import is_library, sources
 from esopt.tasks.environments.hosts import ProcessHost
 from esopt.tasks.environments.sessions import Environments
+from esopt.usercode.importing import is_library, sources
 
 
 @dataclass(frozen=True)

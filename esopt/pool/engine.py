@@ -1,22 +1,18 @@
 """The workers of workers as one engine, and as a rollout whose environments run beside the workers' engines."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import ray
-
 from esopt.config import Config, SamplingConfig
 from esopt.engines.chat import Chat
-from esopt.engines.protocol import Decoder, Reply, Request
-from esopt.es.strategy import Member, Update
-from esopt.pool.bundle import TaskBundle
-from esopt.pool.shares import shares
-from esopt.pool.worker import kind
-from esopt.pool.workers import Workers
+from esopt.engines.protocol import Decoder, Engine, Reply, Request
+from esopt.es.update import Member, Parameters, Update
+from esopt.pool.cluster import connected
+from esopt.pool.shares import kind, shares
 from esopt.rollout import Rollout
 from esopt.tasks import Task
 from esopt.tasks.environments.sessions import Environments
@@ -25,15 +21,20 @@ from esopt.tasks.episode import Episode
 BATCHES_PER_JOB = 4  # more would leave some workers idle at the end, fewer would drain each engine's batch too often
 
 
-class WorkerPool:
-    def __init__(self, config: Config, spill_dir: Path, options: dict[str, Any], connection: ExitStack) -> None:
-        """Closing the pool closes `connection`, which holds Ray's."""
-        self.workers = Workers(config, spill_dir, options)
-        connection.callback(self.workers.close)
-        self.base, tokenizer, self.parameter_count, self.context, self.rows, self._capacities = self.workers.describe()
-        self.chat = Chat(tokenizer)
-        self._fingerprint: str | None = self.base["fingerprint"]
-        self.close = connection.pop_all().close
+class WorkerPool(Engine):
+    def __init__(self, config: Config, spill_dir: Path, check: Callable[[Chat], object]) -> None:
+        with ExitStack() as connection:
+            options = connection.enter_context(connected(config))
+            from esopt.pool.workers import Workers  # not before: `connected` says if Ray is missing
+
+            self.workers = Workers(config, spill_dir, options)
+            connection.callback(self.workers.close)
+            described = self.workers.describe()
+            self.base, tokenizer, self.parameter_count, self.context, self.rows, self._capacities = described
+            self.chat = Chat(tokenizer)
+            check(self.chat)
+            self._fingerprint: str | None = self.base["fingerprint"]
+            self._connection = connection.pop_all()
 
     def capacity(self, member: Member | None) -> int:
         return sys.maxsize
@@ -41,6 +42,9 @@ class WorkerPool:
     @contextmanager
     def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> Iterator[Decoder]:
         yield _PoolDecoder(self, members, sampling)
+
+    def trainable(self, parameters: Parameters) -> Parameters:
+        return self.workers.ask_all("trainable", parameters)[0]
 
     def apply(self, update: Update) -> None:
         self._fingerprint = None
@@ -57,6 +61,9 @@ class WorkerPool:
         """Of the worker that needed most, since this was last asked."""
         reports = self.workers.ask_all("peaks")
         return {key: max(report.get(key, 0) for report in reports) for key in set().union(*reports)}
+
+    def close(self) -> None:
+        self._connection.close()
 
     def rollout(self, task: Task, environments: Environments, sampling: SamplingConfig) -> Rollout:
         return _PoolRollout(self, task, environments, sampling)
@@ -78,6 +85,10 @@ class WorkerPool:
 
 class _PoolRollout(Rollout):
     def __init__(self, pool: WorkerPool, task: Task, environments: Environments, sampling: SamplingConfig) -> None:
+        import ray
+
+        from esopt.pool.bundle import TaskBundle
+
         super().__init__(pool, task, environments, sampling)
         self._pool, self._bundle = pool, ray.put(TaskBundle.pack(task, environments))
 

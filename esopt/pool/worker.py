@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import ray
 
 from esopt.config import Config, SamplingConfig
-from esopt.engines.protocol import Reply, Request
-from esopt.es.strategy import Member, Table, Update
+from esopt.engines.loading import open_local_engine
+from esopt.engines.protocol import LocalEngine, Reply, Request
+from esopt.es.update import Member, NoiseTable, Parameters, Update
 from esopt.pool.bundle import TaskBundle
+from esopt.pool.shares import kind
 from esopt.rollout import Rollout, answer
 from esopt.rollout.meter import Meter
-from esopt.runs.policy import open_engine
 from esopt.tasks.episode import Episode
 
 
@@ -30,10 +31,6 @@ class Description(NamedTuple):
     capacities: dict[str, int]  # by `kind`
 
 
-def kind(member: Member | None) -> str:
-    return "unperturbed" if member is None else "shared" if member.table else "independent"
-
-
 class Worker:
     def __init__(self, directory: Path) -> None:
         with suppress(OSError):  # another machine may not have it
@@ -42,7 +39,7 @@ class Worker:
         self._applied = 0
         self._peaks: dict[str, int] = {}
         self._bundle: TaskBundle | None = None
-        self._opened = ExitStack()
+        self._opened, self._closing = ExitStack(), ExitStack()  # the task's environments, and the engine
 
     def node(self) -> str:
         return ray.get_runtime_context().get_node_id()
@@ -59,10 +56,12 @@ class Worker:
                 share = config.batch.cache_gb or cache_budget(torch.device("cpu")) / neighbours / 1e9
                 model, batch = replace(config.model, device="cpu"), replace(config.batch, cache_gb=share)
                 config = replace(config, model=model, batch=batch)
-            engine, base = open_engine(replace(config, workers=1), spill_dir if spill_dir.is_dir() else Path())
-            capacities = {kind(m): engine.capacity(m) for m in (None, Member(0, 0), Member(0, 0, Table(0, 0)))}
-            base |= {"fingerprint": engine.fingerprint()}
-            self.engine: Any = engine
+            engine = self._closing.enter_context(
+                closing(open_local_engine(config, spill_dir if spill_dir.is_dir() else Path()))
+            )
+            capacities = {kind(m): engine.capacity(m) for m in (None, Member(0, 0), Member(0, 0, NoiseTable(0, 0)))}
+            base = {**engine.base, "fingerprint": engine.fingerprint()}
+            self.engine: LocalEngine = engine
             self._description = Description(
                 base, engine.chat.tokenizer, engine.parameter_count, engine.context, engine.rows, capacities
             )
@@ -108,6 +107,9 @@ class Worker:
         with self._metered():
             return answer(self.engine, members, requests, sampling)
 
+    def trainable(self, parameters: Parameters) -> Parameters:
+        return self.engine.trainable(parameters)
+
     def checksum(self) -> str:
         return self.engine.checksum()
 
@@ -120,7 +122,7 @@ class Worker:
 
     def close(self) -> None:
         self._opened.close()
-        getattr(getattr(self, "engine", None), "close", bool)()
+        self._closing.close()
 
     @contextmanager
     def _metered(self) -> Iterator[None]:

@@ -18,7 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from esopt.config import Config
 from esopt.errors import EsoptError
-from esopt.es.strategy import Update
+from esopt.es.update import Update
 from esopt.pool.worker import Description, Worker
 
 log = logging.getLogger(__name__)
@@ -65,8 +65,8 @@ class Workers:
         self._level = False
         self._despite_losses(bool)
 
-    def ask_all(self, method: str) -> list[Any]:
-        return self._despite_losses(lambda: self._each(self._handles, method))
+    def ask_all(self, method: str, *arguments: Any) -> list[Any]:
+        return self._despite_losses(lambda: self._each(self._handles, method, lambda _: arguments))
 
     def agreed(self, method: str) -> str:
         """The hash of their weights that all workers give."""

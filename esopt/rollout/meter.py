@@ -6,13 +6,14 @@ import time
 
 import psutil
 
+from esopt.engines.protocol import Engine
+
 
 class Meter:
     """Measures its `with` block. Host memory is this process's resident size, sampled every 20 ms."""
 
-    def __init__(self, engine: object = None) -> None:
-        """An engine that works in other processes has `peaks()`: their readings since it was last called."""
-        self._peaks_elsewhere = getattr(engine, "peaks", dict)
+    def __init__(self, engine: Engine) -> None:
+        self._peaks_elsewhere = engine.peaks
 
     def __enter__(self) -> "Meter":
         self._peaks_elsewhere()

@@ -4,13 +4,14 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from esopt.config import SamplingConfig
 from esopt.engines.chat import Chat
 from esopt.engines.protocol import Decoder, Engine, Reply, Request
 from esopt.engines.template import TextRefused
 from esopt.errors import EsoptError
-from esopt.es.strategy import Member
+from esopt.es.update import Member
 from esopt.rollout.conversation import Conversation
 from esopt.seeds import derive_seed
 from esopt.tasks import Problem, Task
@@ -155,7 +156,7 @@ class Rollout:
         try:
             text = chat.render(messages, thinking, item.conversation.tools)
         except TextRefused as error:  # before the first turn, no reply can have caused that
-            episode.ending, episode.error = Ending.EXCEPTION if episode.turns else Ending.MACHINERY, str(error)
+            episode.ending, episode.error = Ending.EXCEPTION if episode.turns else Ending.INFRASTRUCTURE, str(error)
             return None
         if chat.far_exceeds(text, self._context):
             episode.ending, episode.error = Ending.CONTEXT, _no_room(f"{len(text):,} characters", self._context)
@@ -267,5 +268,10 @@ def _context(engine: Engine, sampling: SamplingConfig) -> int:
 
 
 def _groups(engine: Engine, members: Sequence[Member | None]) -> list[slice]:
-    size = engine.capacity(members[0]) if members else 1
-    return [slice(start, start + size) for start in range(0, len(members), size)]
+    """Runs of neighbours that are of one kind, and that one decoder can hold."""
+    groups, start = [], 0
+    for _, alike in groupby(members, key=lambda member: member and member.kind):
+        end, size = start + len(list(alike)), engine.capacity(members[start])
+        groups += [slice(first, min(first + size, end)) for first in range(start, end, size)]
+        start = end
+    return groups

@@ -1,7 +1,5 @@
 """A run's files, and the rules for coming back to them. docs/runs.md describes the format."""
 
-import csv
-import math
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,13 +10,12 @@ from typing import Any
 import yaml
 
 from esopt.config import Config, PromptsConfig
-from esopt.config.stored import changes_between, saved_settings, training_settings
+from esopt.config.stored import changes_between, flattened, saved_settings, training_settings
 from esopt.errors import EsoptError
-from esopt.io import exclusive, write_rows, write_whole
-from esopt.io import FORMAT
+from esopt.io import FORMAT, exclusive, read_rows, write_rows, write_whole
 from esopt.runs.history import History
-from esopt.io import check_format
-from esopt.seeds import digest
+from esopt.runs.origin import Origin
+
 
 class RunDirectory:
     def __init__(self, path: str | Path) -> None:
@@ -29,8 +26,8 @@ class RunDirectory:
         """The tables are written after the history, so a row beyond it shows that a part of it was lost."""
         reached = [0]
         for name in ("train.csv", "eval.csv", "validation.csv") if self.saved_settings() else ():
-            with suppress(KeyError, TypeError, ValueError, csv.Error):  # a damaged table is repaired later
-                reached += [int(row["generation"]) for row in self.read_table(name)]
+            with suppress(KeyError, TypeError, ValueError, EsoptError):  # a damaged table is repaired later
+                reached += [int(row["generation"]) for row in read_rows(self.path / name)]
         self.history = history = History(self.path / "history.jsonl")
         if max(reached) > len(history) + history.is_torn:
             raise EsoptError(
@@ -38,7 +35,8 @@ class RunDirectory:
                 f"Restore the history from a backup. To go on from generation {len(history)}, delete those CSV files."
             )
         began, saved = history.origin.settings if history.origin else {}, self.saved_settings()
-        if saved and (changes := changes_between(began, training_settings(saved), only_known=True)):
+        stored = dict(flattened(saved or {}))
+        if saved and (changes := changes_between(began, {key: stored.get(key) for key in began})):
             raise EsoptError(f"{self.path / 'config.yaml'} was edited after training began: {changes}. Undo that.")
 
     def settled(self, config: Config) -> Config:
@@ -74,7 +72,7 @@ class RunDirectory:
         """Refuse to go on with other training settings than the run began with."""
         if (saved := self.saved_settings()) is None:
             return
-        if changes := changes_between(training_settings(saved), training_settings(config.in_use())):
+        if changes := changes_between(training_settings(config, saved), training_settings(config)):
             self._refuse(changes)
         done, wanted, origin = len(self.history), config.schedule.generations, self.history.origin
         if wanted < done:
@@ -83,32 +81,23 @@ class RunDirectory:
         if config.method == "es" and origin and decaying and wanted != origin.decay_generations:
             self._refuse(f"its sigma decays over es.generations={origin.decay_generations}; finish those, then extend")
 
-    def check_task(self, fingerprint: dict[str, Any]) -> None:
-        if origin := self.history.origin:
-            code = "environment or reward code"
-            for part, name in (("data", "training data"), ("code", code), ("sources", code)):
-                if origin.task.get(part, fingerprint[part]) != fingerprint[part]:
-                    self._refuse(f"its {name} has changed")
-            pairs = zip(origin.task["problems"], fingerprint["problems"], strict=False)
-            if any(was and now and was != now for was, now in pairs):
-                self._refuse("the same seeds now give other training problems")
+    def check_task(self, fingerprints: dict[str, Any]) -> None:
+        if self.history.origin and (change := self.history.origin.task_change(fingerprints)):
+            self._refuse(change)
 
-    def check_hook(self, fingerprint: str | None, generations: int) -> None:
+    def check_code(self, now: Origin, generations: int) -> None:
         """A run may gain a hook, and may lose one that has never changed the skill."""
-        if (origin := self.history.origin) and origin.hook not in (None, fingerprint):
-            if fingerprint:
+        was = self.history.origin or now
+        if was.method != now.method:
+            self._refuse("the code of its shaping, strategy or trainer has changed")
+        if was.hook not in (None, now.hook):
+            if now.hook:
                 self._refuse("its hook's code has changed")
             if len(self.history) < generations and any(record.skill is not None for record in self.history.records):
                 self._refuse("its skill comes from a hook, and that hook is not given now")
 
     def _refuse(self, reason: str) -> None:
         raise EsoptError(f"Cannot resume {self.path}: {reason}. For a new run, choose another run_dir.")
-
-    def read_table(self, name: str) -> list[dict[str, str]]:
-        if not (self.path / name).exists():
-            return []
-        with (self.path / name).open(encoding="utf-8-sig", newline="") as file:
-            return list(csv.DictReader(file))
 
     def write_table(self, name: str, rows: Sequence[dict[str, Any]]) -> None:
         write_rows(self.path / name, rows)

@@ -2,51 +2,31 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from esopt.errors import EsoptError
+from esopt.es.shaping import z_scores
+from esopt.es.update import NoiseSum, NoiseTable, Update
 from esopt.io import FORMAT, check_format
-from esopt.es.strategy import Member, Table, Update
-
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What a run started from. The first line holds it, and a later line does if more has become known."""
-
-    model: dict[str, Any]  # name, revision, dtype, the weights' fingerprint, and hashes of the other `files`
-    task: dict[str, Any]  # hashes of its code, its data and some problems
-    decay_generations: int  # the length of the sigma schedule, which extending the run does not change
-    settings: dict[str, Any] = field(default_factory=dict)  # those that may not change, by key
-    hook: str | None = None  # a hash of its code
-
-    def completed_by(self, now: "Origin") -> "Origin":
-        """With what `now` knows and this does not, as when this is of an earlier format."""
-        model = now.model | self.model | {"files": now.model["files"] | self.model.get("files", {})}
-        model |= {"stamp": now.model["stamp"]} if "stamp" in now.model else {}  # the same weights, in files of today
-        return Origin(model, now.task | self.task, self.decay_generations, now.settings, self.hook or now.hook)
+from esopt.runs.origin import Origin
 
 
 @dataclass(frozen=True)
 class Record:
-    """A generation of ES, which can be replayed."""
+    """A generation of ES. Replay needs only `update`: the rest says how it came about."""
 
     generation: int
     seeds: list[int]
     rewards: list[float] | None  # None if every problem was dropped
     sigma: float
     alpha: float
-    table: Table | None
+    table: NoiseTable | None
+    update: Update
     skill: str | None = None  # only where the hook changed it
     stats: dict[str, Any] = field(default_factory=dict)  # the row of train.csv
     origin: Origin | None = None
-
-    @property
-    def update(self) -> Update:
-        members = [Member(seed, self.sigma, self.table) for seed in self.seeds]
-        return Update(members, self.rewards or [0.0] * len(members), self.alpha)
 
 
 @dataclass(frozen=True)
@@ -98,7 +78,7 @@ class History:
 
     def append(self, record: Line) -> None:
         """The generation counts once this returns."""
-        line = self._separator + json.dumps({"format": FORMAT} | asdict(record), allow_nan=False).encode() + b"\n"
+        line = self._separator + json.dumps({"format": FORMAT} | _as_data(record), allow_nan=False).encode() + b"\n"
         with self.path.open("ab") as file:
             file.truncate(self._size)
             file.write(line)
@@ -108,17 +88,45 @@ class History:
         self.records.append(record)
 
     def _parse(self, line: Any) -> Line:
-        check_format(line["format"], self.path)
-        if line.pop("format") == 1 and line["origin"] and "seeds" in line:  # its settings show only in its update
-            shown = {"alpha": line["alpha"], "sigma": line["sigma"], "population": len(line["seeds"])}
-            shown["noise"] = "shared" if line["table"] else "independent"
-            line["origin"]["settings"] = {f"es.{name}": value for name, value in shown.items()}
-        line["origin"] = line["origin"] and Origin(**line["origin"])
+        check_format(version := line.pop("format"), self.path)
         if line["generation"] != len(self.records) + 1 or not (self.records or line["origin"]):
             raise ValueError(f"expected generation {len(self.records) + 1}, found {line['generation']}")
         if "fingerprint" in line:
-            return Snapshot(**line)
-        record = Record(**line | {"table": line["table"] and Table(**line["table"])})
-        if len(record.update.rewards) != len(record.seeds):
-            raise ValueError("it has not one reward for each seed")
-        return record
+            return Snapshot(**line | {"origin": line["origin"] and Origin(**line["origin"])})
+        line = _from_format_1(line) if version == 1 else line
+        parts = {"origin": line["origin"] and Origin(**line["origin"]), "update": _read_update(line["update"])}
+        return Record(**line | parts | {"table": _read_table(line["table"])})
+
+
+def _as_data(line: Line) -> dict[str, Any]:
+    if isinstance(line, Snapshot):
+        return asdict(line)
+    sums = [part._asdict() | {"table": part.table and asdict(part.table)} for part in line.update.sums]
+    update = {"step_size": line.update.step_size, "anchor": line.update.anchor, "sums": sums}
+    return asdict(replace(line, update=Update([]))) | {"update": update}
+
+
+def _read_update(data: dict[str, Any]) -> Update:
+    terms = []
+    for part in data["sums"]:
+        parameters = part["parameters"] if isinstance(part["parameters"], str) else tuple(part["parameters"])
+        terms += NoiseSum(_read_table(part["table"]), parameters, part["seeds"], part["coefficients"]).terms
+    return Update(terms, data["step_size"], data["anchor"])
+
+
+def _read_table(data: dict[str, int] | None) -> NoiseTable | None:
+    return NoiseTable(**data) if data else None
+
+
+def _from_format_1(line: dict[str, Any]) -> dict[str, Any]:
+    """It has no update, but the rewards from which z-scores with an epsilon made one."""
+    seeds, table = line["seeds"], line["table"]
+    scores = z_scores(line["rewards"], 1e-8) if line["rewards"] and line["sigma"] > 0 else [0.0] * len(seeds)
+    if len(scores) != len(seeds):
+        raise ValueError("it has not one reward for each seed")
+    if line["origin"]:  # these are the only settings that it shows
+        shown = {"alpha": line["alpha"], "sigma": line["sigma"], "population": len(seeds)}
+        shown["noise"] = "shared" if table else "independent"
+        line["origin"]["settings"] = {f"es.{name}": value for name, value in shown.items()}
+    sums = [{"table": table, "parameters": "all", "seeds": seeds, "coefficients": scores}]
+    return line | {"update": {"step_size": line["alpha"] / len(seeds), "anchor": None, "sums": sums}}

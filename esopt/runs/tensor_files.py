@@ -10,8 +10,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from esopt.errors import EsoptError
-from esopt.io import FORMAT
-from esopt.io import check_format
+from esopt.io import FORMAT, check_format
 
 
 def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:

@@ -4,11 +4,11 @@ from esopt.config import CluesConfig, CustomConfig, GymConfig, PromptsConfig, Su
 from esopt.errors import EsoptError
 from esopt.tasks.base import Task
 from esopt.tasks.clues import CluesTask
-from esopt.tasks.environments.code import load_named
 from esopt.tasks.episode import Problem
 from esopt.tasks.gym import GymTask
 from esopt.tasks.prompts import PromptsTask
 from esopt.tasks.sudoku import SudokuTask
+from esopt.usercode.importing import load_named
 
 __all__ = ["Problem", "Task", "make_task"]
 

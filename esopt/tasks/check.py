@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from esopt.errors import EsoptError
 from esopt.seeds import digest
 from esopt.tasks.base import ENDLESS, Task
-from esopt.tasks.environments.fingerprints import code_fingerprint
 from esopt.tasks.environments.hosts import ProcessHost
 from esopt.tasks.environments.protocol import Fault, Transition
 from esopt.tasks.environments.sessions import Environments
 from esopt.tasks.episode import Problem
+from esopt.usercode.fingerprints import code_fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def _check_step(task: Task, environments: Environments, problem: Problem) -> lis
     if not isinstance(result, Fault):
         result = session.advance(MADE_UP_REPLY, retry=False).result()
     environments.close(session)
-    environments.known_good = None  # a made-up reply proves little about the machinery
+    environments.known_good = None  # a made-up reply proves little about the infrastructure
     if isinstance(result, Fault) and result.kind == "protocol":
         raise EsoptError(result.detail)
     return [seen for seen in (first, result) if isinstance(seen, Transition) and not seen.done]

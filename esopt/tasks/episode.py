@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from esopt.es.shaping import merge_near_ties
 from esopt.tasks.environments.protocol import Observation
 
 
@@ -20,13 +21,13 @@ class Ending(StrEnum):
     DONE = "done"  # by the environment's word
     TURN_BUDGET = "turn_budget"  # these two keep the reward earned so far
     TOKEN_BUDGET = "token_budget"
-    CONTEXT = "context"  # these three are the reply's doing, and get the failure reward
+    CONTEXT = "context"  # the model's reply caused these three, and get the failure reward
     EXCEPTION = "exception"
     TIMEOUT = "timeout"
-    MACHINERY = "machinery"  # no reward at all
+    INFRASTRUCTURE = "machinery"  # no reward at all. The value is that of the stored column, failed_machinery.
 
 
-FAILURES = (Ending.CONTEXT, Ending.EXCEPTION, Ending.TIMEOUT, Ending.MACHINERY)
+FAILURES = (Ending.CONTEXT, Ending.EXCEPTION, Ending.TIMEOUT, Ending.INFRASTRUCTURE)
 
 
 @dataclass
@@ -82,11 +83,12 @@ class Episode:
 
 
 def member_rewards(table: list[list[Episode]]) -> list[float]:
-    """Each member's mean over its problems."""
-    return [fmean(episode.reward for episode in row) for row in table]
+    """Each member's mean over its problems. Step rewards that cancel leave only rounding, which is no difference."""
+    size = max(fmean(sum(abs(turn.reward) for turn in episode.turns) for episode in row) for row in table)
+    return merge_near_ties([fmean(episode.reward for episode in row) for row in table], size)
 
 
 def without_lost_problems(table: list[list[Episode]]) -> list[list[Episode]]:
-    """A problem on which the machinery failed anyone is dropped for everyone: members must meet the same test."""
-    lost = {index for row in table for index, episode in enumerate(row) if episode.ending is Ending.MACHINERY}
+    """A problem on which the infrastructure failed anyone is dropped for everyone: members must meet the same test."""
+    lost = {index for row in table for index, episode in enumerate(row) if episode.ending is Ending.INFRASTRUCTURE}
     return [[episode for index, episode in enumerate(row) if index not in lost] for row in table]

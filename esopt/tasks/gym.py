@@ -6,9 +6,9 @@ from typing import Any
 from esopt.config import GymConfig
 from esopt.errors import EsoptError
 from esopt.tasks.base import UserCodeTask
-from esopt.tasks.environments.code import import_named
 from esopt.tasks.environments.protocol import Factory
 from esopt.tasks.episode import Problem
+from esopt.usercode.importing import import_named
 
 
 class GymTask(UserCodeTask):

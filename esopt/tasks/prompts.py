@@ -12,11 +12,11 @@ from esopt.config import PromptsConfig
 from esopt.errors import EsoptError
 from esopt.seeds import derive_seed
 from esopt.tasks.base import UserCodeTask
-from esopt.tasks.environments.code import import_named
 from esopt.tasks.environments.protocol import Factory, Observation
 from esopt.tasks.episode import Problem
 from esopt.tasks.records import Splits, decoded_chat, is_missing, read_prompt, read_records, unique_keys
 from esopt.text.messages import plain_messages
+from esopt.usercode.importing import import_named
 
 log = logging.getLogger(__name__)
 

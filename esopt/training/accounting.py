@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import Any
 
 from esopt.tasks.episode import FAILURES, Episode
@@ -13,6 +13,20 @@ def success_rate(episodes: Sequence[Episode]) -> float | None:
     if all(episode.success is None for episode in episodes):
         return None
     return fmean(episode.success or 0.0 for episode in episodes)
+
+
+def generation_stats(
+    played: list[list[Episode]], kept: list[list[Episode]], rewards: list[float] | None, sigma: float | None, size: int
+) -> dict[str, Any]:
+    """Columns of train.csv. `kept` is `played` without the dropped problems."""
+    return {
+        "reward_mean": rewards and fmean(rewards),
+        "reward_std": rewards and pstdev(rewards),
+        "success_mean": success_rate([episode for row in kept for episode in row]),
+        "sigma": sigma,
+        **tally([episode for row in played for episode in row], size),
+        "dropped_problems": len(played[0]) - len(kept[0]),
+    }
 
 
 def tally(episodes: Sequence[Episode], parameter_count: int) -> dict[str, Any]:

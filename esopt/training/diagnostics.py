@@ -32,7 +32,7 @@ def has_collapsed(table: list[list[Episode]], base_reward: float, kept_share: fl
 def breakdown(episodes: Sequence[Episode], lost_share: float) -> str | None:
     """Why these episodes say next to nothing about the model, if so."""
     if lost_share > 0.5:
-        cause = next(episode.error for episode in episodes if episode.ending is Ending.MACHINERY)
+        cause = next(episode.error for episode in episodes if episode.ending is Ending.INFRASTRUCTURE)
         return f"{lost_share:.0%} of the problems were lost to failures that retries did not cure:\n{cause}"
     if all(episode.ending in FAILURES for episode in episodes):
         return f"every episode failed:\n{episodes[0].error}"
@@ -40,8 +40,8 @@ def breakdown(episodes: Sequence[Episode], lost_share: float) -> str | None:
 
 
 class Diagnostics:
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, if_tied: str = "") -> None:
+        self.config, self._if_tied = config, if_tied
         self.base_reward: float | None = None
         self._said: set[str] = set()
         self._streaks: Counter[str] = Counter()
@@ -49,7 +49,7 @@ class Diagnostics:
 
     def check_episodes(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
-            if episode.ending is Ending.MACHINERY:
+            if episode.ending is Ending.INFRASTRUCTURE:
                 self._say(episode.ending, f"A problem is left out, because retries did not cure this:\n{episode.error}")
             elif episode.ending in FAILURES:
                 text = f"An episode failed ({episode.ending}) and got the failure reward, {episode.reward:g}."
@@ -79,8 +79,8 @@ class Diagnostics:
         if self._persists("tied", tied and not solved and len(table) > 1):
             self._say(
                 "tied",
-                "On each problem every episode scored the same, so rewards give nothing to learn from. Raise "
-                "rl.temperature or rl.group. If the task is too hard or too easy, change it or give partial rewards.",
+                "On each problem every episode scored the same, so rewards give nothing to learn from. "
+                f"{self._if_tied} If the task is too hard or too easy, change it or give partial rewards.",
             )
 
     def _check_sigma(self, table: list[list[Episode]], sigma: float) -> None:

@@ -13,6 +13,7 @@ from esopt.config import Config, validate
 from esopt.config.compose import configure
 from esopt.config.stored import saved_settings
 from esopt.errors import EsoptError
+from esopt.io import read_rows
 from esopt.rollout import Rollout, check_template
 from esopt.runs.directory import RunDirectory
 from esopt.runs.history import History
@@ -35,7 +36,7 @@ class Score:
     success: float | None
     episodes: int  # that were scored
     failed_episodes: int  # among those, with the failure reward
-    dropped_episodes: int  # lost to the machinery, and in no mean
+    dropped_episodes: int  # lost to the infrastructure, and in no mean
 
     def __str__(self) -> str:
         success = "" if self.success is None else f"success {self.success:.1%}, "
@@ -55,11 +56,11 @@ class Scoreboard:
         self._setup = "s" + digest([len(self.problems), task.data(split), arguments])  # text, also to a spreadsheet
         self.scores: dict[int, Score] = {}
         try:
-            rows = run.read_table(self.name)
+            rows = read_rows(run.path / self.name)
             self._outdated = next((row["setup"] for row in rows if row["setup"] != self._setup), None)
             if not self._outdated:
                 self.scores = {s.generation: s for s in map(_parse, rows) if s.generation <= len(run.history)}
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, EsoptError):
             self._outdated = "damaged"
 
     def missing(self, up_to: int, last: int) -> list[int]:
@@ -89,7 +90,7 @@ def score(rollout: Rollout, policy: Policy, config: Config, split: str) -> tuple
     rollout.skill = policy.skill
     problems = rollout.task.held_out_problems(split, config.eval.episodes)
     [episodes] = rollout.play([None], problems, derive_seed(config.seed, split))
-    kept = [episode for episode in episodes if episode.ending is not Ending.MACHINERY]
+    kept = [episode for episode in episodes if episode.ending is not Ending.INFRASTRUCTURE]
     dropped = len(episodes) - len(kept)
     # A trained model that fails every episode is a result. A base model that does points to a broken task.
     if (cause := breakdown(episodes, dropped / len(episodes))) and (dropped or policy.generation == 0):

@@ -1,30 +1,70 @@
-"""Evolution strategies in the training loop. The history alone holds what was learnt."""
+"""A strategy in the training loop. The history alone holds what was learnt."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
-from esopt.es.strategy import ES, Member
+from esopt.config import Config
+from esopt.errors import EsoptError
+from esopt.es.shaping import SHAPINGS
+from esopt.es.strategy import ES, Strategy
+from esopt.es.update import Member, Update
 from esopt.runs.history import Record
 from esopt.tasks import Problem
 from esopt.tasks.episode import Episode
-from esopt.training.trainer import Generation, Trainer
+from esopt.training.hooks import Generation
+from esopt.training.trainer import Trainer
+from esopt.usercode.importing import load_named
 
 
 class EvolutionTrainer(Trainer):
+    @classmethod
+    def own_code(cls, config: Config) -> list[Any]:
+        named = {"es.shaping": config.es.shaping, "es.strategy": config.es.strategy}
+        return [load_named(name, key) for key, name in named.items() if name and name not in SHAPINGS]
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        schedule = replace(self.config.es, generations=self.origin.decay_generations)
-        self.es = ES(schedule, self.engine.parameter_count, self.config.seed, completed=len(self.history))
+        es = replace(self.config.es, generations=self.origin.decay_generations)
+        self._trainable = cache(lambda own: self.engine.trainable(es.tensors if own == "all" else own))
+        self._trainable("all")  # a pattern that matches nothing is refused before any episode
+        kind = load_named(es.strategy, "es.strategy") if es.strategy else ES
+        self.strategy: Strategy = kind(es, self.engine.parameter_count, self.config.seed)
+        for record in self.history.records:
+            assert isinstance(record, Record)
+            if [member.seed for member in self.ask()] != record.seeds:
+                raise EsoptError(
+                    f"Cannot resume: told the same rewards, the strategy asks for other members in generation "
+                    f"{record.generation}. It must draw all its randomness from its seed."
+                )
+            self.strategy.tell(record.rewards or [0.0] * len(record.seeds))
+
+    @property
+    def population(self) -> int:
+        return self.config.es.population  # a strategy is asked only once a generation
 
     def ask(self) -> list[Member]:
-        return self.es.ask()
+        members = list(self.strategy.ask())
+        if not (members and all(isinstance(member, Member) for member in members)):
+            raise EsoptError(f"A strategy's ask() must return esopt.Member objects, not {members!r:.200}.")
+        return list(map(self._restricted, members))
 
     def play(self, members: Sequence[Member | None], problems: list[Problem], seed: int) -> list[list[Episode]]:
         return self.rollout.play(members, problems, seed, self.config.es.common_sampling)
 
     def tell(self, generation: Generation, skill: str | None) -> Record:
-        update = self.es.tell(generation.rewards or [0.0] * len(generation.members))
-        seeds, first = [member.seed for member in update.members], update.members[0]
-        record = Record(generation.number, seeds, generation.rewards, first.sigma, update.alpha, first.table, skill)
+        es, members = self.config.es, [member for member in generation.members if member]
+        update = self.strategy.tell(list(generation.rewards or [0.0] * len(members)))
+        if not isinstance(update, Update):
+            raise EsoptError(f"A strategy's tell() must return an esopt.Update, not {update!r:.200}.")
+        terms = [(self._restricted(member), coefficient) for member, coefficient in update.terms]
+        update = Update(terms, update.step_size, (es.anchor or None) if update.anchor is None else update.anchor)
+        seeds, first = [int(member.seed) for member in members], members[0]
+        record = Record(generation.number, seeds, generation.rewards, first.sigma, es.alpha, first.table, update, skill)
         self.policy.apply(record)  # training and replay are one code path
         return record
+
+    def _restricted(self, member: Member) -> Member:
+        """To the tensors that train, so that a strategy need not know about `es.parameters` or frozen tensors."""
+        return replace(member, parameters=self._trainable(member.parameters))

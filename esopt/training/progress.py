@@ -17,3 +17,10 @@ def episode_bar(rollout: Rollout, episodes: int) -> Iterator["tqdm[Any]"]:
     with tqdm(total=episodes, bar_format=layout, smoothing=0, mininterval=pause, maxinterval=60, miniters=1) as bar:
         rollout.on_episode = lambda _: bar.update()
         yield bar
+
+
+def show_generation(bar: "tqdm[Any]", stats: dict[str, Any], number: str) -> None:
+    reward = "none" if stats["reward_mean"] is None else f"{stats['reward_mean']:.3f}"
+    speed = (stats["prompt_tokens"] + stats["generated_tokens"]) / stats["seconds"]
+    bar.set_description(f"generation {number}", refresh=False)
+    bar.set_postfix_str(f"reward {reward}, {speed:,.0f} tokens/s")

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 import esopt
+from baselines.settings import GRPOSettings, PPOSettings, RLConfig
 from esopt import read_rows
 from experiments.efficiency import contenders, models
 from experiments.efficiency.protocol import SCALES, WITH_GRADIENTS, Workload
@@ -33,20 +34,21 @@ def measure(scale: str, name: str, contender: str) -> dict[str, Any]:
         return pool.submit(_measure, workload, contender, device).result()
 
 
-def _configure(workload: Workload, contender: str, task: ScriptedTask | None) -> esopt.Config:
-    config = esopt.configure()
+def _configure(workload: Workload, contender: str, task: ScriptedTask | None) -> Any:
+    kind = {"grpo": GRPOSettings, "ppo": PPOSettings}.get(contender, esopt.Config)
+    config: Any = esopt.configure(f"method={kind.method}")
     if task or workload.latency is not None:
         env, args = "experiments.efficiency.scripts:SlowEnv", {"seconds": workload.latency}
         slow = esopt.GymConfig(env=env, args=args, eval_args={"seconds": 0}, processes=8, slow=True)
         # Where episodes take time their number matters, and the paper gives GRPO a quarter of those of ES.
         group = workload.members if task else workload.members // 4
-        config = esopt.Config(
+        config = kind(
             task=task.config if task else slow,
             es=esopt.ESConfig(workload.members, batch=workload.problems),
-            rl=esopt.RLConfig(group, batch=workload.problems, keep="last"),
             sampling=esopt.SamplingConfig(max_tokens=4096),
         )
-    config.method = contender if contender in WITH_GRADIENTS else "es"
+        if contender in WITH_GRADIENTS:
+            config.rl = RLConfig(group, batch=workload.problems, keep="last")
     config.schedule.generations, config.es.sigma_end = len(task.scripts) if task else 1, config.es.sigma
     config.es.noise = "independent" if contender == "independent" else "shared"
     config.eval, config.model.name = esopt.EvalConfig(episodes=1), workload.model

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import esopt
-from esopt.engines import Decoder, Engine, Reply, Request
+from esopt import Decoder, Engine, Reply, Request
 
 
 class Reference(esopt.TransformersEngine):
@@ -28,8 +28,8 @@ class Reference(esopt.TransformersEngine):
             self._add_noise(member.seed, -member.sigma)
 
     def apply(self, update: esopt.Update) -> None:
-        for member, score in zip(update.members, update.scores, strict=True):
-            self._add_noise(member.seed, update.alpha * score / len(update.members))
+        for member, coefficient in update.terms:
+            self._add_noise(member.seed, update.step_size * coefficient)
 
     def _add_noise(self, seed: int, scale: float) -> None:
         generator = torch.Generator(self.model.device).manual_seed(seed)

@@ -16,7 +16,8 @@ def assess(folder: Path, arguments: list[str], split: str, count: int | None, te
 
     `none` plays without one, and `to_base` gives the nearest's to the untrained model.
     """
-    config, rows, skills = esopt.configure(*arguments), [], {}
+    config: Any = esopt.configure(*arguments, "method=evolving_rl")  # whichever method trained the weights
+    rows, skills = [], {}
     seed = esopt.derive_seed(config.seed, split)  # every method gets the same problems, sources and sampling seeds
     with esopt.playing(config, "last") as (rollout, _):
         problems = rollout.task.held_out_problems(split, count or len(rollout.task.seeds(split)))

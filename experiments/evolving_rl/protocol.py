@@ -1,8 +1,10 @@
 """What is run at each scale, as arguments of `esopt train` over the presets."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import esopt
+from baselines.settings import EvolvingConfig
 from experiments.settings import Settings, as_arguments
 
 ABLATIONS: dict[str, Settings] = {
@@ -62,7 +64,7 @@ _TOKEN_RUN: Settings = {
     "task.processes": 1,
     "rl.micro_batch_tokens": 512,
     "rl.gradient_checkpointing": False,
-    "evolving.embedder": esopt.EvolvingConfig.embedder,
+    "evolving.embedder": EvolvingConfig.embedder,
     "evolving.pooling": "mean",
     "evolving.max_tokens": 32,
     "evolving.max_transcript_tokens": 256,
@@ -97,7 +99,7 @@ def arguments_of(study: Study, method: str, more: Settings) -> list[str]:
     """Training looks at validation problems, if any. GRPO plays as many episodes as Evolving-RL's solver does."""
     settings = {"preset": study.preset, "eval.split": "validation"} | study.settings | more | ABLATIONS.get(method, {})
     if method == "grpo":
-        config = esopt.configure(*arguments_of(study, "evolving_rl", more))
+        config: Any = esopt.configure(*arguments_of(study, "evolving_rl", more))
         settings["rl.batch"] = config.rl.batch * config.evolving.retrieved
     settings["method"] = method if method in ("es", "grpo") else "evolving_rl"
     return as_arguments(settings)

@@ -101,7 +101,8 @@ class Search:
         self.count += len(batch.candidates)
         self.population = survivors([*self.population, *batch.candidates], self.settings.population)
         if batch.rewards:
-            self.engine.apply(self._optimizer(step).tell(batch.rewards))
+            scores = esopt.z_scores(batch.rewards, 1e-8)  # with the paper's epsilon, on which stored searches replay
+            self.engine.apply(esopt.Update.mean(self._optimizer(step).ask(), scores, self.settings.alpha))
 
     def _optimizer(self, step: Step) -> esopt.ES:
         """One for each operator, so that m1 and m2 share a generation's sigma but not its noise."""

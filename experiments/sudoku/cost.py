@@ -17,7 +17,7 @@ def flops(cell: Cell) -> float:
     assert isinstance(config.task, esopt.SudokuConfig)
     episodes, factor = config.eval.episodes or 0, 2
     if cell.work in (train, cells.train_and_choose):
-        group = config.es.population if config.method == "es" else config.rl.group
+        group = config.es.population if config.method == "es" else config.in_use()["rl"]["group"]
         episodes = config.schedule.generations * config.schedule.batch * group
         factor = FLOPS_A_PARAMETER[config.method]
     elif cell.work is probes.landscape:

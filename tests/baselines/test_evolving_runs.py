@@ -8,31 +8,27 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from esopt_baselines.evolving import Extractor, Library
+from esopt_baselines.evolving.library import embed
+from esopt_baselines.settings import EvolvingConfig
 
 import esopt
 from analysis import evolving_rl as tables
-from analysis.rows import read_rows
-from baselines.evolving import Extractor, Library
-from baselines.evolving.library import embed
-from esopt import EsoptError, EvolvingConfig, Problem
-from esopt.config.compose import _preset
-from experiments.command import ROOT
+from esopt import EsoptError, Problem, read_rows
 from experiments.evolving_rl import cells, starting_model
 from experiments.evolving_rl.__main__ import main
 from experiments.evolving_rl.convert import convert
 from experiments.evolving_rl.protocol import METHODS, SCALES, arguments_of
-from tests.experiments.test_evolving_tasks import games  # noqa: F401
 from tests.support import (
     rl,  # noqa: F401
     tiny,
     web_records,
 )
+from tests.support.alfworld import games  # noqa: F401
+from tests.support.cells import run_cells_here
+from tests.support.documents import blocks
 from tests.support.needs import missing
-from tests.test_docs import blocks
-from tests.training.test_training import table
-
-# Reading a preset and loading the embedder each take longer than one of these runs.
-PRESETS = cache(_preset)
+from tests.support.runs import table
 
 
 @cache
@@ -49,11 +45,11 @@ def embedder():
 
 
 @pytest.fixture(autouse=True)
-def checkout(own_directory, monkeypatch):
-    Path("configs").symlink_to(ROOT / "configs")
+def quick(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # the embedder is here by now
-    monkeypatch.setattr("esopt.config.compose._preset", PRESETS)
-    monkeypatch.setattr("baselines.evolving.library.embed", lambda texts, config: embedded(config.embedder, *texts))
+    monkeypatch.setattr(
+        "esopt_baselines.evolving.library.embed", lambda texts, config: embedded(config.embedder, *texts)
+    )
     monkeypatch.setattr("esopt.training.reporting.Reporter._draw_curve", lambda *_: None)
 
 
@@ -164,7 +160,9 @@ def test_the_extractor_reads_the_episode_and_as_much_of_a_long_one_as_fits(load)
         config = EvolvingConfig(max_tokens=4, instructions="Sum up.", prefix="Skill:", **settings)
         [round] = Extractor(rollout_of(engine, task), config).extract([Problem("train", 1)], 2, 0)
         assert round.skills[1].text.endswith(f"Skill:{round.extractions[1].turns[0].reply}".strip())
-        return engine.chat.decode(round.extractions[0].turns[0].prompt), round.source
+        return engine.chat.tokenizer.decode(
+            list(round.extractions[0].turns[0].prompt), skip_special_tokens=True
+        ), round.source
 
     text, source = prompt(Chores())
     first, second = (turn.reply for turn in source.turns)
@@ -251,16 +249,13 @@ def test_the_papers_methods_get_equal_budgets():
 def smoke(monkeypatch, model_folder, toy):
     """The experiment's command. Its cells run in this process, which spares their start-up."""
 
-    def rows(grid, name, cell):
-        return [cell.labels | row for row in cell.work(grid.folder(name, cell), *cell.arguments)]
-
     def command(*more):
         fixed = ["scale=smoke", "runs=runs", "out=evolving_rl", f"model={model_folder()}"]
         monkeypatch.setattr(sys, "argv", ["", *fixed, *more])
         main()
         return [tables.load(Path(), "smoke", name) for name in ("scores", "training")]
 
-    monkeypatch.setattr("experiments.grid.Grid._rows", rows)
+    run_cells_here(monkeypatch)
     monkeypatch.setattr(starting_model, "make", lambda folder: shutil.copytree(toy, folder) and [{}])
     return command
 

@@ -6,15 +6,16 @@ import random
 
 import pytest
 import torch
+from esopt_baselines.distributed.team import Team
+from esopt_baselines.evolving.extractor import Round
+from esopt_baselines.evolving.skills import LEAD_IN, WrittenSkill, is_clean, read_skill
+from esopt_baselines.evolving.update import EvolvingRL, skill_rewards, step_advantages
+from esopt_baselines.settings import EvolvingConfig
 
 import esopt
-from baselines.evolving.extractor import Round
-from baselines.evolving.skills import LEAD_IN, Skill, is_clean, read_skill
-from baselines.evolving.update import EvolvingRL, skill_rewards, step_advantages
-from baselines.team import Team
-from tests.baselines.test_update import episode, gradients, plain_gradients, plain_log_probabilities  # noqa: F401
+from tests.support.updates import episode, plain_gradients, plain_log_probabilities
 
-GOOD, UNPARSED, ODD = Skill("", True, True), Skill("", False, True), Skill("", True, False)
+GOOD, UNPARSED, ODD = WrittenSkill("", True, True), WrittenSkill("", False, True), WrittenSkill("", True, False)
 
 
 def test_the_fullest_skill_in_a_reply_is_shown_as_markdown():
@@ -55,7 +56,7 @@ def test_the_filter_at_each_of_its_limits():
 def test_a_skill_earns_its_mean_unless_it_is_unusable():
     def rewards(table, **settings):
         trials = [[episode(reward) for reward in row] for row in table]
-        return skill_rewards(Round(episode(0), [], [GOOD, UNPARSED, ODD], trials), esopt.EvolvingConfig(**settings))
+        return skill_rewards(Round(episode(0), [], [GOOD, UNPARSED, ODD], trials), EvolvingConfig(**settings))
 
     assert rewards([[10, 0], [10, 10], [0, 4]]) == [5, 0, 0]
     assert rewards([[10, 0], [10, 10], [0, 4]], filter=False) == [5, 0, 2]
@@ -106,7 +107,7 @@ SOLVER_TURNS = [([turn], z) for turn, z in zip((t for played in ROUND for t in p
     ],
     ids=["episodes", "turns", "solver only", "extractor only"],
 )
-def test_gradients_are_those_of_the_papers_loss(load, gradients, setting, extractor, solver):  # noqa: F811
+def test_gradients_are_those_of_the_papers_loss(load, gradients, setting, extractor, solver):
     settings = ["rl.epochs=2", "rl.kl=0.3", "rl.temperature=0.7", "rl.micro_batch_tokens=30", "rl.learning_rate=1e-3"]
     settings += ["rl.clip=0.1", "evolving.clip_high=0.15", "evolving.entropy_penalty=0.4", "evolving.solver_weight=0.9"]
     config, engine = esopt.configure("method=evolving_rl", "model.device=cpu", *settings, setting), load()

@@ -1,6 +1,5 @@
 """Whole runs of GRPO and PPO: learning, resuming, what is kept, and several processes."""
 
-import ast
 import json
 import os
 import pickle
@@ -15,26 +14,20 @@ import pytest
 import torch
 import transformers
 import yaml
+from esopt_baselines.batches import rows_of
+from esopt_baselines.distributed.team import Team
+from esopt_baselines.ppo import PPO
 from safetensors.torch import load_file, save_file
 
 import esopt
-from baselines.batches import rows_of
-from baselines.ppo import PPO
-from baselines.team import Team
 from esopt import EsoptError
 from esopt.cli import main
 from esopt.runs.directory import RunDirectory
-from tests.support import ROOT
+from tests.support.documents import blocks
 from tests.support.rl import METHODS
-from tests.training.test_training import exported, same, table
+from tests.support.runs import exported, same, table
 
 SHORT = ["method=grpo", "rl.generations=2", "rl.group=4", "rl.batch=3", "rl.learning_rate=1e-3"]
-
-
-@pytest.fixture(autouse=True)
-def checkout(own_directory):
-    for name in ("baselines", "configs"):
-        Path(name).symlink_to(ROOT / name)
 
 
 @pytest.fixture(autouse=True)
@@ -86,7 +79,7 @@ def test_training_and_evaluation_each_have_their_sampling(train):
 
 def test_a_template_that_rewrites_earlier_turns_is_trained_on_what_was_sampled(train, model_folder, monkeypatch):
     played, trained = [], []
-    monkeypatch.setattr("baselines.grpo.rows_of", lambda episodes: trained.extend(rows_of(episodes)) or trained)
+    monkeypatch.setattr("esopt_baselines.grpo.rows_of", lambda episodes: trained.extend(rows_of(episodes)) or trained)
     train(f"model.name={model_folder('qwen3_5')}", "rl.generations=1", hook=lambda g: played.extend(g.episodes))
     turns = [turn for row in played for episode in row for turn in episode.turns]
     assert [row.tokens for row in trained] == [[*turn.prompt, *turn.tokens] for turn in turns]
@@ -119,8 +112,6 @@ def test_the_export_is_the_trained_model(train, model_folder, caplog, architectu
 
     summary = train(f"model.name={base}", f"model.dtype={dtype}", hook=hook)
     assert caplog.text.count("cannot share a batch") == (architecture == "gpt2")
-    for name in ("baselines", "configs"):
-        Path(name).unlink()  # only training needs the checkout
     assert esopt.evaluate("run") == summary.after
     out = esopt.export("run", "out")
     weights = transformers.AutoModelForCausalLM.from_pretrained(out).state_dict()
@@ -135,7 +126,7 @@ def test_a_model_in_memory_is_trained_in_place_and_no_cache_outlives_a_rollout(a
         built.append(weakref.ref(made := esopt.TransformersEngine(*arguments)))
         return made
 
-    monkeypatch.setattr("baselines.engine.TransformersEngine", build)
+    monkeypatch.setattr("esopt_baselines.engine.TransformersEngine", build)
     esopt.train(esopt.configure(*arguments), lambda _: alive.extend(ref for ref in built if ref()), engine)
     assert len(built) == 4 and not alive
     assert engine.fingerprint() == json.loads(Path("run/history.jsonl").read_text().splitlines()[-1])["fingerprint"]
@@ -161,12 +152,12 @@ def test_a_run_stopped_at_each_point_of_saving_equals_an_unbroken_one(train, his
             train(*settings)
         assert len(history()) == generations
 
-    stop_at("baselines.optimizer.save_tensors", 1, lambda _, path: path.with_name("policy-7.safetensors").touch())
-    stop_at("esopt.runs.tensor_files.save_tensors", 1, lambda _, path: path.write_bytes(b"half a file"))
+    stop_at("esopt_baselines.optimizer.save_tensors", 1, lambda _, path: path.with_name("policy-7.safetensors").touch())
+    stop_at("esopt_baselines.gradient.save_tensors", 1, lambda _, path: path.write_bytes(b"half a file"))
     stop_at("esopt.runs.history.History.append", 1)
     stop_at("esopt.training.reporting.Reporter.generation", 2)
     with monkeypatch.context() as patch:
-        patch.setattr("esopt.training.gradient.GradientTrainer._prune", lambda _: None)
+        patch.setattr("esopt_baselines.gradient.GradientTrainer._prune", lambda _: None)
         stop_at("esopt.training.reporting.Reporter.generation", 3)
     train(*settings)
 
@@ -208,7 +199,7 @@ def test_damaged_or_newer_files_are_refused(train):
     content = last.read_bytes()
     for damage, cause in [
         (lambda: shutil.copy("run/weights/0001.safetensors", last), "does not hold the weights of generation 2"),
-        (lambda: save_file(load_file("run/weights/0001.safetensors"), last, {"esopt_format": "2"}), "Upgrade esopt"),
+        (lambda: save_file(load_file("run/weights/0001.safetensors"), last, {"esopt_format": "99"}), "Upgrade esopt"),
         (lambda: last.write_bytes(content[:-9]), "is damaged"),
         (last.unlink, "there is no run/weights/0002"),
     ]:
@@ -260,10 +251,9 @@ def test_a_run_shows_its_speed_and_says_when_there_is_nothing_to_learn_from(argu
     [
         ("rl.group=1", "rl.group must be at least 2"),
         ("rl.temperature=0", "rl.temperature must be a finite number above 0"),
-        ("method=dpo", "method must be one of es, grpo, ppo"),
+        ("method=dpo", "method must be one of es, evolving_rl, grpo, ppo"),
         ("memory", "GB besides the model"),
         ("disk", "GB more on disk"),
-        ("elsewhere", "needs the esopt checkout"),
         ("no TRL", "needs the module trl"),
     ],
 )
@@ -272,11 +262,9 @@ def test_a_run_that_cannot_work_says_why_and_leaves_nothing(arguments, capsys, m
         monkeypatch.setattr("esopt.engines.checkpoint.host_memory", lambda: (10**9, 200_000))
     elif mistake == "disk":
         monkeypatch.setattr("shutil.disk_usage", lambda _, usage=shutil.disk_usage("."): usage._replace(free=500_000))  # noqa: B008
-    elif mistake == "elsewhere":
-        Path("configs").unlink()
     elif mistake == "no TRL":
         for name in ("trainer", "grpo", "loss"):
-            monkeypatch.delitem(sys.modules, f"baselines.{name}", raising=False)
+            monkeypatch.delitem(sys.modules, f"esopt_baselines.{name}", raising=False)
         monkeypatch.setitem(sys.modules, "trl", None)
     assert main(["train", *arguments, *([mistake] if "=" in mistake else [])]) == 1
     assert cause in capsys.readouterr().err and not Path("run").exists()
@@ -318,12 +306,13 @@ def test_two_processes_make_the_update_of_one_and_either_resumes_the_other(argum
     torch.testing.assert_close(load_file("run/weights/0004.safetensors"), weights, atol=1e-5, rtol=0)
 
 
-def test_the_baselines_use_only_the_public_api_and_esopt_does_not_use_them():
-    def imports(package):
-        for node in (node for file in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(file.read_text()))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                yield from (".".join(filter(None, [getattr(node, "module", ""), a.name])) for a in node.names)
-
-    public = {f"esopt.{name}" for name in (*esopt.__all__, "engines.Engine", "engines.Decoder")}
-    assert {name for name in imports("baselines") if name.startswith("esopt")} <= public
-    assert not [name for name in imports("esopt") if name.startswith(("baselines", "trl", "accelerate"))]
+def test_the_documented_method_trains_resumes_and_exports(train, history):
+    Path("configs/method").mkdir(parents=True)
+    Path("configs/method/rloo.yaml").write_text(blocks("baselines.md", "yaml")[0])
+    Path("rloo.py").write_text(blocks("baselines.md", "python")[0])
+    train("run_dir=grpo")
+    train("method=rloo", "rloo.scale=2", "rl.generations=1")
+    summary = esopt.train(esopt.configure("run_dir=run", "rl.generations=2"))
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["rloo"] == {"scale": 2}
+    assert history()[0]["rewards"] == history("grpo")[0]["rewards"] and esopt.evaluate("run") == summary.after
+    assert not same(exported("run", "a"), exported("grpo", "b"))

@@ -23,7 +23,7 @@ def switches(thread):
 def fail(generation):
     raise esopt.EsoptError("the hook failed")
 
-from baselines.team import Team
+from esopt_baselines.distributed.team import Team
 Team(esopt.configure(*sys.argv[1:]))
 time.sleep(1)  # for the default group's threads to fall asleep
 idle, report, errors = {thread: switches(thread) for thread in gloo_threads()}, [], []

@@ -2,31 +2,22 @@
 
 import copy
 import math
-from array import array
 
 import pytest
 import torch
+from esopt_baselines.advantages import gae, group_advantages, turn_rewards
+from esopt_baselines.batches import MicroBatch, rows_of, share_out, shuffled_minibatches
+from esopt_baselines.distributed.team import Team
+from esopt_baselines.grpo import GRPO
+from esopt_baselines.optimizer import MasterAdamW
+from esopt_baselines.ppo import PPO
 
 import esopt
-from baselines.advantages import gae, group_advantages, turn_rewards
-from baselines.batches import MicroBatch, rows_of, share_out, shuffled_minibatches
-from baselines.grpo import GRPO
-from baselines.optimizer import MasterAdamW
-from baselines.ppo import PPO
-from baselines.team import Team
-from esopt.tasks.episode import Episode, Turn
 from tests.support import tiny
 from tests.support.rl import METHODS
+from tests.support.updates import episode, plain_gradients, plain_log_probabilities
 
 CPU = torch.device("cpu")
-
-
-def episode(reward, *turns):
-    """Each turn is (prompt, reply), and the last one earns the reward."""
-    made = [Turn("", array("i", list(prompt)), list(reply)) for prompt, reply in turns]
-    if made:
-        made[-1].reward = reward
-    return Episode(0, esopt.Problem("train", 0), 0, made, reward)
 
 
 # [sample][problem]. The first problem keeps its history, except for one rewritten reply, and the second has none.
@@ -46,29 +37,6 @@ def algorithm(load):
         return {"grpo": GRPO, "ppo": PPO}[method](engine.model, engine.chat.tokenizer, config, Team(config))
 
     return make
-
-
-@pytest.fixture
-def gradients(monkeypatch):
-    """For each optimiser step: whose it is, the weights, and their gradients."""
-    seen, step = [], MasterAdamW.step
-
-    def spy(self):
-        weights = {name: weight.detach().clone() for name, weight in self.weights.items()}
-        seen.append((self.name, weights, {name: weight.grad.clone() for name, weight in self.weights.items()}))
-        return step(self)
-
-    monkeypatch.setattr(MasterAdamW, "step", spy)
-    return seen
-
-
-def plain_log_probabilities(model, turn, temperature):
-    logits = model(torch.tensor([[*turn.prompt, *turn.tokens]]), use_cache=False).logits[0, len(turn.prompt) - 1 : -1]
-    return (logits / temperature).log_softmax(-1)[range(len(turn.tokens)), turn.tokens]
-
-
-def plain_gradients(model, loss):
-    return dict(zip(dict(model.named_parameters()), torch.autograd.grad(loss, list(model.parameters())), strict=True))
 
 
 def test_group_advantages_by_hand():

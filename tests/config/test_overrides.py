@@ -1,11 +1,11 @@
 from dataclasses import asdict
 
 import pytest
+from esopt_baselines.settings import RLConfig
 
-from esopt import ESConfig, RLConfig, SamplingConfig, configure
+from esopt import ESConfig, SamplingConfig, configure
 from esopt.config.stored import default_path
 from esopt.runs.directory import RunDirectory
-from tests.support import ROOT
 
 
 def test_the_quickstarts_values_do_not_follow_another_task_or_model():
@@ -15,8 +15,7 @@ def test_the_quickstarts_values_do_not_follow_another_task_or_model():
 
 
 @pytest.mark.parametrize(("horizon", "sigmas"), [(5, (1e-3, 2.5e-4)), (10, (1e-3, 2.5e-4)), (15, (7e-4, 5e-4))])
-def test_the_papers_presets(monkeypatch, horizon, sigmas):
-    monkeypatch.chdir(ROOT)
+def test_the_papers_presets(horizon, sigmas):
     config = configure(f"preset=sudoku_h{horizon}")
     assert config.es == ESConfig(32, 100, 32, *sigmas, 5e-4, "independent", common_sampling=False)
     assert config.sampling == SamplingConfig(64, 0.7, 0.8, 20, presence_penalty=1.5)
@@ -55,8 +54,7 @@ def test_values_follow_hydras_grammar():
     ("preset", "method", "generations", "sampling"),
     [("grpo_a", "grpo", 100, (0.7, 0.8, 20)), ("grpo_b", "grpo", 100, (1, 1, 0)), ("ppo", "ppo", 500, (1, 1, 0))],
 )
-def test_the_papers_baselines(monkeypatch, preset, method, generations, sampling):
-    monkeypatch.chdir(ROOT)
+def test_the_papers_baselines(preset, method, generations, sampling):
     config, es = configure(f"preset=sudoku_{preset}", "task.horizon=15"), configure("preset=sudoku_h15")
     optimiser = {"learning_rate": 1e-6, "weight_decay": 0.01, "max_grad_norm": None, "clip": 0.2, "kl": 1e-3}
     assert config.rl == RLConfig(8, generations, 32, *sampling, **optimiser, epochs=1, minibatch=512)
@@ -67,11 +65,8 @@ def test_the_papers_baselines(monkeypatch, preset, method, generations, sampling
 def test_a_command_finds_the_run_directory_that_earlier_releases_gave_it():
     assert default_path(configure()) == "runs/clues-ad616f53"
     assert default_path(configure("task=sudoku")) == "runs/sudoku-fa5a419e"
-    commands = [
-        ("method=es",),
-        ("method=grpo",),
-        ("method=grpo", "rl.kl=0"),
-        ("method=ppo",),
-        ("method=ppo", "ppo.gamma=1"),
-    ]
-    assert len({default_path(configure(*command)) for command in commands}) == len(commands)
+    assert default_path(configure("method=grpo")) == "runs/clues-0b6cde9b"
+    assert default_path(configure("method=ppo", "ppo.gamma=1")) == "runs/clues-067914a9"
+    assert default_path(configure("method=evolving_rl")) == "runs/clues-0705efa9"
+    assert default_path(configure("task=prompts", "es.sigma=0.1")) == "runs/prompts-30929f6a"
+    assert default_path(configure("task=gym", "batch.kernels=false")) == "runs/gym-ef8b14a4"

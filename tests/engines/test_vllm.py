@@ -20,6 +20,7 @@ from esopt.engines import Request
 from esopt.es.weights import Weights
 from esopt.rollout import answer
 from tests.support import tiny
+from tests.support.runs import VARIANTS
 
 pytestmark = pytest.mark.vllm
 
@@ -118,7 +119,7 @@ class TestPretrained:
                 while decoder.busy:
                     decoder.step()
         assert len(prompt) < decoder.computed_tokens < 1.5 * len(prompt)
-        update = Update(members(vllm, "shared", 1e-3), [0.0, 1.0], 5e-3)
+        update = Update.mean(members(vllm, "shared", 1e-3), [-1.0, 1.0], 5e-3)
         vllm.apply(update)
         assert disagreement(vllm, plain, None, prompt, other=None) > 0.1
         plain.apply(update)
@@ -175,9 +176,10 @@ def test_padded_untied_and_sharded_tensors(wide_folder, disagreement):
         prompt = random.Random(0).choices(range(256), k=300)
         for noise in ("shared", "independent"):
             population = members(vllm, noise, 0.01)
-            assert disagreement(vllm, plain, population[0], prompt) < 1e-3
+            for member in (population[0], replace(population[1].mirrored(), parameters="matrices")):
+                assert disagreement(vllm, plain, member, prompt) < 1e-3
             for engine in (vllm, plain):
-                engine.apply(Update(population, [0.0, 1.0], 0.01))
+                engine.apply(Update.mean(population, [-1.0, 1.0], 0.01, anchor=0.1))
         assert disagreement(vllm, plain, None, prompt) < 1e-3
 
 
@@ -187,6 +189,8 @@ def test_a_run_exports_the_weights_that_vllm_trained(wide_folder, arguments, his
         *arguments, f"model.name={wide_folder('qwen3')}", f"es.noise={noise}", f"model.dtype={dtype}", *VLLM
     )
     config.model.device = "auto"
+    if noise == "shared":
+        config.es = esopt.configure(*arguments, *VARIANTS).es
     with closing(esopt.load_engine(config)) as engine:
         base = engine.checksum()
         esopt.train(config, engine=engine)

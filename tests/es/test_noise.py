@@ -7,12 +7,12 @@ import torch
 
 from esopt import Member
 from esopt.es.noise import Noise, gaussians
-from esopt.es.strategy import Table
+from esopt.es.update import NoiseTable
 from esopt.seeds import derive_seed
 from tests.support.reference import noise_of
 
 CPU = torch.device("cpu")
-KINDS = pytest.mark.parametrize("table", [None, Table(5, 2**14)], ids=["independent", "shared"])
+KINDS = pytest.mark.parametrize("table", [None, NoiseTable(5, 2**14)], ids=["independent", "shared"])
 
 
 def splitmix64(state):
@@ -39,7 +39,7 @@ def test_gaussians_follow_their_definition():
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
     ("table", "golden"),
-    [(None, "0b06539e0b50401f"), (Table(5, 2**14), "a4a9e5515f5cfec5")],
+    [(None, "0b06539e0b50401f"), (NoiseTable(5, 2**14), "a4a9e5515f5cfec5")],
     ids=["independent", "shared"],
 )
 def test_golden_values(table, golden, device):
@@ -74,7 +74,7 @@ def test_two_tensors_of_one_shape_and_two_members_are_uncorrelated(table):
 
 
 def test_the_windows_of_one_large_tensor_are_uncorrelated():
-    top, bottom = noise_of(Member(1, 1.0, Table(5, 2**14)), "embedding", (256, 128)).chunk(2)
+    top, bottom = noise_of(Member(1, 1.0, NoiseTable(5, 2**14)), "embedding", (256, 128)).chunk(2)
     assert correlation(top, bottom) < 0.04
 
 

@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 
 from esopt import ES, ESConfig, EsoptError
-from esopt.es.strategy import cosine_sigma, z_scores
+from esopt.es.shaping import z_scores
+from esopt.es.strategy import cosine_sigma
 
 
 def test_z_scores_use_the_population_deviation():
     generator = random.Random(0)
     for size in range(2, 40):
         rewards = np.array([generator.uniform(-5, 5) for _ in range(size)])
-        assert z_scores(list(rewards)) == pytest.approx((rewards - rewards.mean()) / (rewards.std() + 1e-8))
+        assert z_scores(list(rewards)) == pytest.approx((rewards - rewards.mean()) / rewards.std(), rel=1e-12)
 
 
 def test_sigma_follows_a_cosine_and_then_stays():
@@ -31,15 +32,15 @@ def test_members_change_only_on_tell_and_never_repeat():
     seen = []
     for _ in range(20):
         assert es.ask() == es.ask()
-        seen += es.tell(range(8)).members
+        seen += [member for member, _ in es.tell(range(8)).terms]
     assert len({member.seed for member in seen}) == 160
     assert len({member.table for member in seen}) == 20
 
 
 def test_sigma_zero_makes_no_update():
     es = ES(ESConfig(population=2, generations=2, sigma_end=0), 1)
-    assert any(es.tell([0, 1]).scores)
-    assert not any(es.tell([0, 1]).scores)
+    assert any(es.tell([0, 1]).sums[0].coefficients)
+    assert not any(es.tell([0, 1]).sums[0].coefficients)
 
 
 @pytest.mark.parametrize("rewards", [[1.0], [1.0, math.nan], [1.0, None], [math.inf, 0]])

@@ -29,7 +29,7 @@ def test_both_noise_kinds_estimate_a_known_gradient(noise):
     for _ in range(120):
         rewards = []
         for member in es.ask():
-            with weights.perturbed(member, list(gradient)):
+            with weights.perturbed(member):
                 rewards.append(sum((weights.tensors[name] * g).sum().item() for name, g in gradient.items()))
         weights.apply(es.tell(rewards))
     norm = sum(g.square().sum() for g in gradient.values()).sqrt()
@@ -50,7 +50,7 @@ def test_small_updates_to_bfloat16_add_up(noise):
         update = es.tell(torch.rand(256, generator=generator).tolist())
         weights.apply(update)
         for name, tensor in exact.items():
-            for member, z in zip(update.members, update.scores, strict=True):
+            for member, z in update.terms:
                 tensor += 1e-2 / 256 * z * noise_of(member, name, tensor.shape).double()
     for name, tensor in weights.tensors.items():
         half_step = 2.0 ** (exact[name].abs().log2().floor() - 8)
@@ -63,14 +63,14 @@ def test_equal_rewards_change_nothing(noise):
     weights = make(torch.float32)
     before, update = weights.fingerprint(), ES(ESConfig(noise=noise), 1).tell([0.7] * 32)
     weights.apply(update)
-    assert update.scores == [0.0] * 32
+    assert [coefficient for _, coefficient in update.terms] == [0.0] * 32
     assert weights.fingerprint() == before
 
 
 def test_weights_come_back_after_an_error_inside():
     weights = make(torch.bfloat16)
     before = weights.fingerprint()
-    with pytest.raises(KeyError), weights.perturbed(ES(ESConfig(), 1).ask()[0], ["matrix"]):
+    with pytest.raises(KeyError), weights.perturbed(ES(ESConfig(), 1).ask()[0]):
         assert weights.fingerprint() != before
         raise KeyError
     assert weights.fingerprint() == before

@@ -173,7 +173,7 @@ def test_where_each_method_perturbs_and_learns(search, asked, load, method, sigm
         if learns and members[0]:
             gains = [sum(map(alive.get, c.parents)) - c.cost if c.valid else None for c in batch.candidates]
             if told := rewards(gains):
-                replayed.apply(esopt.Update(members, told, SMALL.alpha))
+                replayed.apply(esopt.Update.mean(members, esopt.z_scores(told, 1e-8), SMALL.alpha))
         earlier += batch.candidates
     assert weights == replayed.fingerprint() and (weights != load().fingerprint()) == learns
 

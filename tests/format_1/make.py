@@ -45,7 +45,6 @@ def main(checkout):
             "score": asdict(score),
             "weights": cases.bits(weights),
             "next": {key: line[key] for key in ("generation", "seeds", "sigma", "rewards") if key in line},
-            "next_weights": cases.bits(extended),
             "next_step_norm": (extended.float() - weights.float()).norm().item(),
         }
 

@@ -22,6 +22,7 @@ from esopt.es.weights import checksum
 from esopt.pool.shares import shares
 from esopt.runs.history import History
 from tests.support import ENVS
+from tests.support.runs import VARIANTS
 
 FATAL = f"task.env={ENVS}:Fatal"
 
@@ -131,7 +132,7 @@ def replayed(run_dir="run"):
 @pytest.mark.ray
 @pytest.mark.parametrize("noise", ["shared", "independent"])
 def test_killed_workers_lose_nothing(train, arguments, fatal, history, noise, caplog):
-    settings = [*fatal, f"es.noise={noise}", "es.generations=5"]
+    settings = [*fatal, f"es.noise={noise}", "es.generations=5", *(VARIANTS if noise == "shared" else ())]
     train(*settings, "run_dir=unbroken")
     config, killed = esopt.configure(*arguments, *settings), []
 
@@ -148,7 +149,7 @@ def test_killed_workers_lose_nothing(train, arguments, fatal, history, noise, ca
         esopt.train(config, doom, pool)
         assert len(set(killed)) == 3 == caplog.text.count("is lost") and not set(killed) & set(ids(pool))
         assert on_workers(pool, lambda worker: worker.engine.fingerprint()) == [replayed()] * 2
-        assert on_workers(pool, lambda worker: worker.engine.weights._residuals is None) == [False, True]
+        assert on_workers(pool, lambda worker: not worker.engine.weights._residuals) == [False, True]
     played, unbroken = history(), history("unbroken")
     assert played[1:] == unbroken[1:] and played[0]["rewards"] == unbroken[0]["rewards"]
     assert Path("run/eval.csv").read_text() == Path("unbroken/eval.csv").read_text()

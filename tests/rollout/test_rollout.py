@@ -124,9 +124,9 @@ def test_a_passing_failure_is_retried_and_leaves_no_mark(play, how):
         ("raise", Ending.EXCEPTION, "cannot parse that"),
         ("exit", Ending.EXCEPTION, "SystemExit"),
         ("crash", Ending.EXCEPTION, "died"),
-        ("nan", Ending.MACHINERY, "was nan"),
-        ("none", Ending.MACHINERY, "was None"),
-        ("offline", Ending.MACHINERY, "no verdict"),
+        ("nan", Ending.INFRASTRUCTURE, "was nan"),
+        ("none", Ending.INFRASTRUCTURE, "was None"),
+        ("offline", Ending.INFRASTRUCTURE, "no verdict"),
     ],
 )
 def test_a_recurring_failure_is_put_down_to_the_reply_or_the_machinery(play, how, ending, cause):
@@ -142,7 +142,7 @@ def test_an_exception_that_also_hits_a_known_good_episode_is_the_machinery(load)
         rollout = esopt.Rollout(load(), task, environments, SAMPLING)
         assert rollout.play([None], PROBLEMS[:1], 0)[0][0].ending is Ending.DONE
         Path("outage").touch()
-        assert rollout.play([None], PROBLEMS[1:2], 0)[0][0].ending is Ending.MACHINERY
+        assert rollout.play([None], PROBLEMS[1:2], 0)[0][0].ending is Ending.INFRASTRUCTURE
 
 
 def test_failing_does_not_pay_where_rewards_are_negative(play):

@@ -83,7 +83,7 @@ def test_a_hook_that_gave_the_skill_cannot_be_left_out(train):
 
 
 SCRIPT = """
-from esopt.tasks.environments.fingerprints import code_fingerprint
+from esopt.usercode.fingerprints import code_fingerprint
 
 ADVICE, generations, calls = ["Be brief."], 2, 0
 

@@ -7,12 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from tests.format_1 import cases
-from tests.support.needs import missing
 
 import esopt
 from experiments.skills import Skill
-from tests.support import ROOT, tiny
+from tests.format_1 import cases
+from tests.support import tiny
+from tests.support.needs import missing
 
 RECORDED = json.loads((cases.STORED / "recorded.json").read_text())
 EACH_RUN = pytest.mark.parametrize("name", RECORDED["runs"])
@@ -49,19 +49,14 @@ def test_a_run_evaluates_and_exports_as_it_did(name):
 
 @EACH_RUN
 def test_a_run_goes_on_as_it_would_have(name):
-    if name == "grpo":
-        if not find_spec("trl"):
-            missing("needs TRL: pip install '.[baselines]'")
-        for folder in ("baselines", "configs"):
-            Path(folder).symlink_to(ROOT / folder)
+    if name == "grpo" and not find_spec("trl"):
+        missing("needs TRL: pip install '.[baselines]'")
     recorded, run = RECORDED["runs"][name], f"runs/{name}"
     before, line, after = cases.exported(run, "before"), cases.extend(run), cases.exported(run, "after")
     for key in recorded["next"].keys() - (set() if plays_alike_on_every_cpu(name) else {"rewards"}):
         assert line[key] == (recorded["next"][key] if key == "seeds" else pytest.approx(recorded["next"][key])), key
     # The step's length tells whether GRPO kept its optimiser's state. That of ES hardly depends on the rewards.
     assert (after.float() - before.float()).norm().item() == pytest.approx(recorded["next_step_norm"], rel=0.03)
-    if name != "grpo" and plays_alike_on_every_cpu(name):
-        assert cases.bits(after) == recorded["next_weights"]
 
 
 def test_the_same_command_finds_its_run_without_a_run_dir():

@@ -25,7 +25,7 @@ class Letters:
 
     def step(self, reply):
         self.turn += 1
-        share = sum(c.isascii() and c.isalpha() for c in reply) / 6
+        share = sum(c.isascii() and c.isalpha() for c in reply.replace("<|im_start|>", "")) / 6  # a token a letter
         return (
             f"Turn {self.turn}.",
             share / self.turns + self.bonus,

@@ -1,13 +1,11 @@
 """Whole runs: learning, resuming, replaying and exporting."""
 
-import csv
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -19,32 +17,13 @@ from safetensors.torch import load_file
 
 import esopt
 from esopt import EsoptError, Member
-from esopt.es.strategy import Table
+from esopt.es.update import NoiseTable
 from esopt.runs.directory import RunDirectory
 from tests.support import ENVS, FORMAT_1, tiny
 from tests.support.reference import noise_of
+from tests.support.runs import exported, same, table, wait_for
 
 KINDS = pytest.mark.parametrize("noise", ["shared", "independent"])
-
-
-def table(path):
-    with Path(path).open() as file:
-        return list(csv.DictReader(file))
-
-
-def exported(run_dir, out, generation="last"):
-    return load_file(esopt.export(run_dir, out, generation) / "model.safetensors")
-
-
-def same(first, second):
-    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @KINDS
@@ -95,7 +74,7 @@ def test_the_export_is_the_base_plus_the_papers_update_with_the_runs_alpha(train
     for line in history():
         rewards = torch.tensor(line["rewards"], dtype=torch.float64)
         for seed, z in zip(line["seeds"], (rewards - rewards.mean()) / rewards.std(correction=0), strict=True):
-            member = Member(seed, line["sigma"], line["table"] and Table(**line["table"]))
+            member = Member(seed, line["sigma"], line["table"] and NoiseTable(**line["table"]))
             for name, tensor in expected.items():
                 tensor += 0.0123 / 4 * z * noise_of(member, name, tensor.shape)
     torch.testing.assert_close(exported("run", "out"), expected, atol=1e-6, rtol=0)

@@ -1,5 +1,6 @@
 """Chooses how members run: together in one batch, or one at a time in the weights themselves."""
 
+import glob
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,13 +13,14 @@ import torch
 from esopt.config import BatchConfig, SamplingConfig
 from esopt.engines.chat import Chat
 from esopt.engines.drafts import end_tokens
-from esopt.engines.protocol import Decoder
+from esopt.engines.protocol import Decoder, LocalEngine
 from esopt.engines.transformers.network import Network, obstacle_to_batching
 from esopt.engines.transformers.plain import PlainDecoder
 from esopt.engines.transformers.sampler import Sampler
 from esopt.engines.transformers.scheduler import Limits, Scheduler
+from esopt.errors import EsoptError
 from esopt.es.memory import Address, cache_budget, reuse_freed_memory
-from esopt.es.strategy import Member, Update
+from esopt.es.update import Member, Parameters, Update
 from esopt.es.weights import Weights, checksum
 
 log = logging.getLogger(__name__)
@@ -32,7 +34,7 @@ def runs_kernels(device: torch.device) -> bool:
     return nvidia and torch.cuda.get_device_capability(device) >= (8, 0) and find_spec("triton") is not None
 
 
-class TransformersEngine:
+class TransformersEngine(LocalEngine):
     """Trains `model` in place. `stored_name` gives the checkpoint's name for each of its parameters."""
 
     def __init__(
@@ -72,21 +74,25 @@ class TransformersEngine:
     @contextmanager
     def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> Iterator[Decoder]:
         first = members[0]
-        kinds = {member and (member.table, member.sigma) for member in members}
+        kinds = {member and member.kind for member in members}
         if len(members) > self.capacity(first) or len(kinds) > 1:
             raise ValueError(f"A decoder holds at most {self.capacity(first)} of these members, of one generation.")
         sampler = Sampler(sampling, self.chat, self._end_tokens)
         with ExitStack() as stack:
             if self.network is None:
                 if first:
-                    stack.enter_context(self.weights.perturbed(first, list(self.weights.tensors)))
+                    stack.enter_context(self.weights.perturbed(first))
                 yield PlainDecoder(self.model, sampler, self._limits, self.context)
                 return
             if first and first.table is None:  # independent matrices have no factors to apply row by row
-                matrices = [name for name, tensor in self.weights.tensors.items() if tensor.ndim == 2]
-                stack.enter_context(self.weights.perturbed(first, matrices))
+                stack.enter_context(self.weights.perturbed(first, matrices_only=True))
             self.network.load(members)
             yield Scheduler(self.network, sampler, self._limits)
+
+    def trainable(self, parameters: Parameters) -> Parameters:
+        if not (names := self.weights.covered(parameters)):
+            raise EsoptError("Nothing is left to train: all of es.parameters has requires_grad=False.")
+        return tuple(map(glob.escape, names)) if self.weights.frozen() else parameters
 
     def apply(self, update: Update) -> None:
         self.weights.apply(update)

@@ -15,7 +15,7 @@ from esopt.engines.transformers.batch import Batch, Chunk
 from esopt.engines.transformers.cache import Cache
 from esopt.engines.transformers.graphs import Graphs, filled
 from esopt.engines.transformers.population import Population
-from esopt.es.strategy import Member
+from esopt.es.update import Member
 from esopt.es.weights import Weights
 
 ARCHITECTURES = ("llama", "qwen2", "qwen3", "qwen3_5_text")

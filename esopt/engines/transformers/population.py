@@ -8,8 +8,8 @@ from torch import Tensor
 
 from esopt.engines.transformers.batch import Owners
 from esopt.engines.transformers.operations import linear
-from esopt.es.noise import Window, gaussians
-from esopt.es.strategy import Member
+from esopt.es.noise import Window, gaussians, signs_of
+from esopt.es.update import Member
 from esopt.es.weights import Weights
 
 
@@ -26,7 +26,8 @@ class Population:
         members = [member for member in served if member]
         table, seeds = members[0].table if members else None, [member.seed for member in members]
         self.size, self.sigma = len(served), members[0].sigma if members else 0.0
-        layout = len(members), table and (table.size, self._weights.noise.fill(table).data_ptr())
+        covered = set(self._weights.covered(members[0].parameters)) if members else set()
+        layout = len(members), covered, table and (table.size, self._weights.noise.fill(table).data_ptr())
         if moved := layout != self._layout:
             self._layout = layout
             self._kept: dict[object, Tensor] = {}
@@ -35,14 +36,15 @@ class Population:
         # A CUDA graph would record a number for good, so kernels read sigma from the device.
         where = self._weights.noise.device if self._weights.noise.kernels else "cpu"
         self._sigma = self._keep("sigma", torch.tensor(self.sigma, dtype=torch.float32, device=where))
+        steps = signs_of(members, self._weights.noise.device) * self.sigma
         for name, tensor in self._weights.tensors.items():
             if tensor.ndim != 2:
                 values = tensor.to(torch.float32, copy=True)[None]
                 if members:
-                    noise = gaussians(seeds, name, 0, tensor.numel(), tensor.device).view(-1, *tensor.shape)
-                    values = values + noise.mul_(self.sigma)
+                    noise = gaussians(seeds, name, 0, tensor.numel(), tensor.device)
+                    values = values + noise.mul_(steps * (name in covered)).view(-1, *tensor.shape)
                 self.small[name] = self._keep(name, values)
-            elif table:
+            elif table and name in covered:
                 self._windows[name] = [
                     Window(
                         rows,

@@ -13,10 +13,11 @@ from typing import Any
 from esopt.config import Config, SamplingConfig
 from esopt.engines.checkpoint import Checkpoint
 from esopt.engines.drafts import Finisher, end_tokens
-from esopt.engines.protocol import Decoder
+from esopt.engines.protocol import Decoder, LocalEngine
 from esopt.errors import EsoptError
 from esopt.es.memory import Address
-from esopt.es.strategy import Member, Update
+from esopt.es.selection import select
+from esopt.es.update import Member, Parameters, Update
 
 ENVIRONMENT = {  # unless the user has set them
     "VLLM_NO_USAGE_STATS": "1",
@@ -28,9 +29,9 @@ ENVIRONMENT = {  # unless the user has set them
 }
 
 
-class VllmEngine:
+class VllmEngine(LocalEngine):
     def __init__(self, checkpoint: Checkpoint, config: Config, spill_dir: Path) -> None:
-        self.chat = checkpoint.chat
+        self.chat, self.base = checkpoint.chat, checkpoint.description
         self.llm = _start(checkpoint, config)
         settings = self.llm.vllm_config
         self.context: int = settings.model_config.max_model_len
@@ -62,6 +63,10 @@ class VllmEngine:
             yield decoder
         finally:
             decoder.abandon()
+
+    def trainable(self, parameters: Parameters) -> Parameters:
+        select(parameters, self._call("shapes")[0])
+        return parameters
 
     def apply(self, update: Update) -> None:
         address = self.publish()  # so that every rank reads the master that rank 0 is about to write

@@ -15,7 +15,7 @@ from esopt.config import ModelConfig
 from esopt.engines.checkpoint import Checkpoint
 from esopt.engines.transformers.engine import runs_kernels
 from esopt.es.memory import Address
-from esopt.es.strategy import Member, Update
+from esopt.es.update import Member, Update
 from esopt.es.weights import Weights, checksum
 
 
@@ -24,15 +24,16 @@ class HostWeights(Weights):
 
     def publish(self) -> Address:
         address = super().publish()
-        self.tensors = self._backup
+        self.tensors = self._given = self._backup
         return address
 
     def _restore(self, names: object) -> None:
-        self.tensors = self._backup
+        self.tensors = self._given = self._backup
 
     def of(self, member: Member | None) -> Iterator[tuple[str, Tensor]]:
+        covered = set(self.covered(member.parameters)) if member else set()
         for name, tensor in self.tensors.items():
-            if member:
+            if member and name in covered:
                 tensor = tensor.to(self.noise.device, copy=True)
                 self._add_noise(tensor, member, name)
             yield name, tensor
@@ -53,6 +54,9 @@ class Extension:
         self.esopt_weights = HostWeights(tensors, spill_dir, kernels and runs_kernels(self.device), self.device)
         count = sum(tensor.numel() for tensor in tensors.values())
         return count, loaded.generation_config, obstacle_to_training(self.get_model(), self.esopt_weights.tensors)
+
+    def esopt_shapes(self) -> dict[str, torch.Size]:
+        return {name: tensor.shape for name, tensor in self.esopt_weights.tensors.items()}
 
     def esopt_serve(self, member: Member | None) -> None:
         self.get_model().load_weights(self.esopt_weights.of(member))

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from esopt.config import MAX_REWARD
 from esopt.errors import EsoptError
-from esopt.tasks.environments.code import describe
 from esopt.text.messages import check_messages
+from esopt.usercode.importing import describe
 
 Factory = Callable[[], Any]  # makes one environment, and can be pickled
 Observation = str | list[dict[str, Any]]

@@ -5,7 +5,7 @@ A failed call is tried again on a fresh environment that is first given the same
     it works, after the same observations               the episode goes on
     it raises or times out again, on the same reply,
       and an episode that once worked still does        the reply caused it: an outcome
-    anything else                                       the machinery failed: no reward at all
+    anything else                                       the infrastructure failed: no reward at all
 """
 
 import time
@@ -83,7 +83,7 @@ class Session:
             if isinstance(result, Transition):
                 return result
             recurred = result.kind == fault.kind and fault.kind in ("exception", "timeout")
-            if recurred and self._machinery_works():
+            if recurred and self._infrastructure_works():
                 return result
             fault = result
         return fault if fault.kind in FINAL else replace(fault, kind="machinery")
@@ -105,7 +105,7 @@ class Session:
             return Fault("machinery", "after a failure, the same seed and replies gave different observations")
         return result
 
-    def _machinery_works(self) -> bool:
+    def _infrastructure_works(self) -> bool:
         good = self.environments.known_good
         if good is None:
             return True

@@ -16,8 +16,8 @@ import numpy as np
 
 from esopt.errors import EsoptError
 from esopt.processes import kill_started_since
-from esopt.tasks.environments import code
 from esopt.tasks.environments.protocol import Fault, Instance, StepTimeout
+from esopt.usercode import importing
 
 GRACE = 5.0  # seconds after its time limit at which a call that ignores signals ends the whole process
 
@@ -33,13 +33,13 @@ class EnvironmentServer:
         """Import the user's code, and return a hash of it."""
         ours = set(sys.modules)
         try:
-            code.import_named(name, key)
+            importing.import_named(name, key)
         except EsoptError as error:
             return Fault("protocol", str(error))
         location = name.rpartition(":")[0]
         module = Path(location).stem if location.endswith(".py") else location
-        self._sources = code.sources(sys.modules.keys() - ours, module)
-        return code.fingerprint(self._sources)
+        self._sources = importing.sources(sys.modules.keys() - ours, module)
+        return importing.fingerprint(self._sources)
 
     def sources(self) -> dict[str, bytes]:
         return self._sources

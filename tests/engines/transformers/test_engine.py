@@ -9,7 +9,7 @@ import torch
 import esopt
 from esopt import ES, ESConfig, SamplingConfig
 from esopt.engines import Request
-from esopt.es.strategy import Table
+from esopt.es.update import NoiseTable
 from tests.support import tiny
 from tests.support.reference import model_of
 
@@ -19,7 +19,7 @@ GREEDY = SamplingConfig(temperature=0, max_tokens=5)
 
 def population(size, noise="shared", sigma=0.05):
     members = ES(ESConfig(population=max(size, 2), sigma=sigma, noise=noise), 1).ask()[:size]
-    return [replace(m, table=Table(7, 1024)) for m in members] if noise == "shared" else members  # several windows
+    return [replace(m, table=NoiseTable(7, 1024)) for m in members] if noise == "shared" else members  # several windows
 
 
 def converse(engine, members, seed=0, episodes=3, turns=3):
@@ -71,12 +71,26 @@ def test_each_member_of_a_mixed_batch_matches_its_own_model(load, seen, architec
     assert worst_error(engine, members[::-1], seen[:9]) > 0.5  # the comparison tells members apart
 
 
+@DEVICES
+@pytest.mark.parametrize("parameters", ["matrices", ("*norm*",)])
+@pytest.mark.parametrize(
+    ("architecture", "noise"), [("qwen3_5", "shared"), ("qwen2", "independent"), ("mixtral", "shared")]
+)
+def test_mirrored_members_on_some_tensors_match_their_own_models(load, seen, architecture, noise, parameters, device):
+    engine, member = load(architecture, device=device), replace(population(1, noise)[0], parameters=parameters)
+    members = [member.mirrored(), member][: engine.capacity(member)]
+    converse(engine, members, episodes=1, turns=1)
+    assert worst_error(engine, members, seen) < 3e-4
+    for change in ({"parameters": "all"}, {"sign": 1}):
+        assert worst_error(engine, [replace(m, **change) for m in members], seen) > 0.01
+
+
 @pytest.mark.parametrize("architecture", ["qwen2", "qwen3_5"])
 @pytest.mark.parametrize("kernels", [False, True], ids=["plain", "kernels"])
 def test_the_paths_of_a_gpu_give_the_same_logits(load, seen, architecture, kernels, kernel_device, monkeypatch):
     monkeypatch.setattr("esopt.engines.transformers.engine.runs_kernels", lambda device: True)
     engine = load(architecture, device=kernel_device, kernels=kernels)
-    members = [replace(member, table=Table(7, 4096)) for member in population(2)]
+    members = [replace(member, table=NoiseTable(7, 4096)) for member in population(2)]
     engine.network.span_tokens, engine._limits.run_ahead = 62, True
     with monkeypatch.context() as patch:
         patch.setattr(torch.Tensor, "is_cpu", False)  # which chooses the memory layout

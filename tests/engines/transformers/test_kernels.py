@@ -12,7 +12,7 @@ from esopt import Member
 from esopt.engines.transformers import operations
 from esopt.engines.transformers.batch import Batch, Chunk
 from esopt.es.noise import Noise
-from esopt.es.strategy import Table
+from esopt.es.update import NoiseTable
 
 SMALL = {"dtype": torch.float32, "tolerance": 1e-5, "hidden": 40, "heads": 6, "key_heads": 2, "head": 12, "state": 10}
 REAL = {
@@ -77,7 +77,7 @@ def test_normalise(case, members):
 
 def test_shared_noise(case):
     shape, sigma = torch.Size([1024 if case.hidden > 99 else 50, case.hidden]), torch.tensor(0.5, device=case.device)
-    members = [Member(seed, 0.5, Table(1, 37 * case.hidden + 5)) for seed in range(MEMBERS)]
+    members = [Member(seed, 0.5, NoiseTable(1, 37 * case.hidden + 5)) for seed in range(MEMBERS)]
     windows = [
         window._replace(row_signs=window.row_signs.to(case.dtype), column_signs=window.column_signs.to(case.dtype))
         for window in Noise(torch.device(case.device), case.dtype).windows(members, "w", shape)
@@ -116,7 +116,7 @@ def test_delta_rule(case, lengths, alike):
 
 def test_sums_of_gaussians_are_the_same_to_the_bit(kernel_device, monkeypatch):
     members, shape = [Member(seed, 1.0) for seed in (1, 2, 2**53 - 1)], torch.Size([7, 901])
-    monkeypatch.setattr("esopt.es.noise._stretches", lambda *_: [slice(0, 4099), slice(2**33 + 2, 2**33 + 50)])
+    monkeypatch.setattr("esopt.es.noise.stretches", lambda *_: [slice(0, 4099), slice(2**33 + 2, 2**33 + 50)])
     plain, fused = (
         torch.cat([part.cpu() for _, part in noise.weighted_sum(members, [0.3, -1.1, 0.8], "w", shape)])
         for noise in (

@@ -14,7 +14,7 @@ from typing import Any
 
 from esopt.errors import EsoptError
 
-ESOPT = Path(__file__).resolve().parents[2]
+ESOPT = Path(__file__).resolve().parents[1]
 
 _imported: dict[str, tuple[Path, int]] = {}  # the user's modules that were imported here: the file and its time
 
@@ -54,7 +54,7 @@ import_named = cache(load_named)  # for environment processes, which serve one r
 
 def _forget_outdated(wanted: str) -> None:
     importlib.invalidate_caches()
-    files = _own_files({*_imported, wanted} & sys.modules.keys())
+    files = _own_files({*_imported, wanted} & sys.modules.keys() - {"__main__"})
     edited = any(
         _imported[name] != (path, path.stat().st_mtime_ns) for name, path in files.items() if name in _imported
     )
@@ -67,13 +67,13 @@ def _forget_outdated(wanted: str) -> None:
 
 def describe(error: BaseException) -> str:
     """The exception, with the frames of the user's own code."""
-    ours = (f"{Path(__file__).parents[2]}/", f"{Path(importlib.__file__).parent}/", "<frozen")
+    ours = (f"{Path(__file__).parents[1]}/", f"{Path(importlib.__file__).parent}/", "<frozen")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
     return "".join(traceback.format_list(frames[-8:]) + traceback.format_exception_only(error)).rstrip()[-4000:]
 
 
 def is_library(path: Path) -> bool:
-    libraries = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2])
+    libraries = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
     return any(map(path.is_relative_to, libraries)) or bool({"site-packages", "dist-packages"} & set(path.parts))
 
 

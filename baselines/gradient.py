@@ -7,15 +7,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from esopt.errors import EsoptError
-from esopt.runs.history import Line, Snapshot
-from esopt.training.trainer import Generation, Trainer
+from esopt import Config, EsoptError, Generation, Snapshot, Trainer, free_memory, save_tensors
+
+from .settings import GradientSettings
 
 log = logging.getLogger(__name__)
 
 
 class GradientTrainer(Trainer):
     """A subclass gives `play`, `learn`, `save_state` and `load_state`. It trains `policy.model` in place."""
+
+    config: GradientSettings
+    if_tied = "Raise rl.temperature or rl.group."
+
+    @classmethod
+    def own_code(cls, config: Config) -> list[Any]:
+        return [] if cls.__module__.startswith(f"{__package__}.") else [cls]
 
     @abstractmethod
     def learn(self, generation: Generation) -> dict[str, Any]:
@@ -30,8 +37,6 @@ class GradientTrainer(Trainer):
 
     def check_room(self, memory: int, state: int) -> None:
         """Refuse a run that cannot fit. In bytes: what it adds to the model on the device, and one saved state."""
-        from esopt.engines.checkpoint import free_memory
-
         model, last = self.policy.model, self.config.rl.generations
         if memory > (free := free_memory(model.device)):
             raise EsoptError(
@@ -54,9 +59,8 @@ class GradientTrainer(Trainer):
         self.policy.apply(line)
         return line
 
-    def record(self, line: Line) -> None:
+    def record(self, line: Any) -> None:
         """Files, then the history line that makes them count, and only then is the generation before let go."""
-        assert isinstance(line, Snapshot)
         folder = self._state_folder(line.generation)
         shutil.rmtree(folder, ignore_errors=True)  # what a kill left
         folder.mkdir(parents=True)
@@ -73,8 +77,6 @@ class GradientTrainer(Trainer):
 
     def _save_weights(self, draft: Path, path: Path) -> None:
         """The draft is in the state's folder, so that what a kill leaves of it is removed with that."""
-        from esopt.runs.tensor_files import save_tensors
-
         save_tensors(dict(self.policy.model.named_parameters()), draft)
         path.parent.mkdir(exist_ok=True)
         draft.replace(path)

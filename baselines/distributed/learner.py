@@ -6,14 +6,17 @@ from typing import Any
 
 import torch
 
-from baselines.engine import TransientEngine
-from baselines.grpo import GRPO
-from baselines.team import Team
-from esopt import Config, EsoptError, Problem, Rollout, derive_seed
+from esopt import EsoptError, Problem, Rollout, derive_seed
+
+from ..engine import TransientEngine
+from ..settings import GradientSettings
+from .team import Team
 
 
-class Worker:
-    def __init__(self, algorithm: type[GRPO], model: Any, evaluation: Rollout, config: Config, team: Team) -> None:
+class Learner:
+    def __init__(
+        self, algorithm: type[Any], model: Any, evaluation: Rollout, config: GradientSettings, team: Team
+    ) -> None:
         """`evaluation` plays on `model`'s engine, and is moved to one that keeps no cache."""
         self.group, self.team, rl = config.rl.group, team, config.rl
         engine = evaluation.engine = TransientEngine(evaluation.engine, model, config.batch)

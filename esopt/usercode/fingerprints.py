@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from esopt.tasks.environments.code import ESOPT, is_library
+from esopt.usercode.importing import ESOPT, is_library
 
 SCRIPTS = (".py", ".js")
 

@@ -1,0 +1,1 @@
+"""A run in several processes: `team` connects them, and each is a `learner`."""

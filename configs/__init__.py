@@ -1,0 +1,1 @@
+"""Hydra's config groups. They are installed as esopt_configs, so that they work from any directory."""

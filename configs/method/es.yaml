@@ -1,0 +1,3 @@
+# @package _global_
+_target_: esopt.Config
+method: es

@@ -1,0 +1,92 @@
+"""Members and updates as plain data: small enough to record, and exact enough to replay. `noise` gives them values."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from esopt.errors import EsoptError
+
+Parameters = str | tuple[str, ...]  # "all", "matrices", or glob patterns over the checkpoint's tensor names
+
+
+@dataclass(frozen=True)
+class NoiseTable:
+    """Names the Gaussian numbers that the members of one generation share."""
+
+    seed: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Member:
+    """The weights theta + sigma * eps, where eps is `sign` times the noise that `seed` names."""
+
+    seed: int
+    sigma: float
+    table: NoiseTable | None = None  # None: `independent` noise
+    sign: int = 1
+    parameters: Parameters = "all"  # eps is 0 on all other tensors
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.sigma < math.inf and self.sign in (1, -1)):
+            raise EsoptError(f"A member needs a sigma of at least 0 and a sign of 1 or -1. See mirrored(): {self}")
+
+    def mirrored(self) -> "Member":
+        return replace(self, sign=-self.sign)
+
+    @property
+    def kind(self) -> tuple[float, NoiseTable | None, Parameters]:
+        """Members of one kind can share a batch."""
+        return self.sigma, self.table, self.parameters
+
+
+class Term(NamedTuple):
+    member: Member  # of this generation or of an earlier one
+    coefficient: float
+
+
+class NoiseSum(NamedTuple):
+    """sum_i coefficients[i] * (the noise of seeds[i]), which an engine adds in one pass over the weights."""
+
+    table: NoiseTable | None
+    parameters: Parameters
+    seeds: list[int]
+    coefficients: list[float]
+
+    @property
+    def terms(self) -> list[Term]:
+        members = (Member(seed, 1.0, self.table, parameters=self.parameters) for seed in self.seeds)
+        return [Term(*term) for term in zip(members, self.coefficients, strict=True)]
+
+
+@dataclass(frozen=True)
+class Update:
+    """theta += anchor * (theta_0 - theta) + step_size * sum over the terms of coefficient * eps"""
+
+    terms: Sequence[tuple[Member, float]]
+    step_size: float = 1.0
+    anchor: float | None = None  # None: the base weights theta_0 need not be kept
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "terms", [Term(member, float(coefficient)) for member, coefficient in self.terms])
+        if not all(map(math.isfinite, (self.step_size, *(coefficient for _, coefficient in self.terms)))):
+            raise EsoptError("The coefficients and the step size of an update must be finite numbers.")
+        if not 0 <= (self.anchor or 0) <= 1:
+            raise EsoptError(f"The anchor of an update must be from 0 to 1, not {self.anchor}.")
+
+    @classmethod
+    def mean(
+        cls, members: Sequence[Member], coefficients: Iterable[float], alpha: float, anchor: float | None = None
+    ) -> "Update":
+        """alpha / G * sum_i coefficient_i * eps_i, over G members"""
+        return cls(list(zip(members, coefficients, strict=True)), alpha / len(members), anchor)
+
+    @property
+    def sums(self) -> list[NoiseSum]:
+        """The terms, with those of one seed added up. A mirrored pair thus costs as much as one member."""
+        found: dict[tuple[NoiseTable | None, Parameters], dict[int, float]] = {}
+        for member, coefficient in self.terms:
+            by_seed = found.setdefault((member.table, member.parameters), {})
+            by_seed[int(member.seed)] = by_seed.get(member.seed, 0.0) + member.sign * coefficient
+        return [NoiseSum(*kind, list(by_seed), list(by_seed.values())) for kind, by_seed in found.items()]

@@ -1,0 +1,83 @@
+"""Checks the task and the run directory, and only then loads the model and does what is left of the run."""
+
+import logging
+from abc import abstractmethod
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+from esopt.config import Config
+from esopt.config.stored import default_path, training_settings
+from esopt.engines import Engine
+from esopt.rollout import Rollout, check_template
+from esopt.runs.directory import RunDirectory
+from esopt.runs.origin import Origin
+from esopt.runs.policy import Policy, is_untouched
+from esopt.tasks import Task, make_task
+from esopt.tasks.check import check_task
+from esopt.training.evaluation import Scoreboard
+from esopt.training.hooks import Hook
+from esopt.training.reporting import Reporter, Summary
+from esopt.usercode.fingerprints import code_fingerprint
+from esopt.usercode.importing import load_named
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class OpenRun:
+    """What a trainer works with."""
+
+    config: Config
+    origin: Origin
+    policy: Policy
+    rollout: Rollout
+    board: Scoreboard
+    reporter: Reporter
+    hook: Hook | None
+
+    @abstractmethod
+    def run_to_end(self) -> None: ...
+
+
+def run_with(
+    trainer_class: type[OpenRun],
+    config: Config,
+    hook: Hook | None,
+    engine: Engine | None,
+    task: Task | None,
+    own_code: list[Any],
+) -> Summary:
+    hook = hook or (load_named(config.hook, "hook") if config.hook else None)
+    run, last = RunDirectory(config.run_dir or default_path(config)), config.schedule.generations
+    unnamed = {"object": type(task).__name__} if task and task.config != config.task else {}
+    config = run.settled(config)
+    task, reporter = task or make_task(config.task), Reporter(run, config.log)
+    with task.environments() as environments, ExitStack() as stack:
+        checked = check_task(task, environments)
+        code = (code_fingerprint(hook) if hook else None, code_fingerprint(*own_code) if own_code else None)
+        origin = Origin({}, checked.fingerprints | unnamed, last, training_settings(config), *code)
+        stack.enter_context(run.locked())
+        run.check_settings(config)
+        run.check_task(origin.task)
+        run.check_code(origin, last)
+        board = Scoreboard(run, config, task, config.eval.split)
+        finished = len(run.history) == last and not board.missing(last, last)
+        same_model = engine is None and (run.saved_settings() or {}).get("model") == asdict(config.model)
+        if not (finished and same_model and is_untouched(config, run.history)):
+            check = partial(check_template, task, checked.samples, config.skill, config.sampling.thinking)
+            policy = stack.enter_context(closing(Policy(config, run.history, engine, check)))
+            origin = replace(origin, model=policy.base)
+            origin = run.history.origin.completed_by(origin) if run.history.origin else origin
+            rollout = policy.rollout(task, environments, config.sampling)
+            trainer = trainer_class(config, origin, policy, rollout, board, reporter, hook)
+            run.save_settings(replace(config, run_dir=None))
+            if not finished or engine:  # an engine that was given ends with the trained weights
+                verb = "Resuming" if run.history else "Training"
+                log.info(f"{verb} {config.model.name} on {config.task.name} in {run.path}")
+                trainer.run_to_end()
+        if finished:
+            more = f"{config.sections[0]}.generations"
+            log.info(f"{run.path} is finished already. To extend it, give it as run_dir with more {more}.")
+        return reporter.finish(config.eval.split, board.scores)

@@ -1,0 +1,1 @@
+"""The code that users name in their settings: importing it, and telling whether it has changed."""
