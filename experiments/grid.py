@@ -50,7 +50,7 @@ class Grid:
 
     @cached_property
     def runner(self) -> esopt.CellRunner:
-        return esopt.CellRunner(self.jobs, self.launcher, imports=["baselines.trainer"])
+        return esopt.CellRunner(self.jobs, self.launcher, imports=["esopt_baselines.trainer"])
 
     def check_hardware(self) -> None:
         """Launched cells run elsewhere, so then this machine needs none."""

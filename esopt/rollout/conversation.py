@@ -2,6 +2,10 @@
 
 from typing import Any
 
+from esopt.engines.chat import Chat
+from esopt.errors import EsoptError
+from esopt.tasks import Task
+from esopt.tasks.check import MADE_UP_REPLY
 from esopt.tasks.environments.protocol import Transition
 from esopt.text.messages import Message
 
@@ -41,3 +45,17 @@ def _with_text(message: Message, text: str) -> Message:
     if isinstance(content, list):
         return message | {"content": [*content, {"type": "text", "text": f"\n\n{text}"}]}
     return message | {"content": f"{content}\n\n{text}" if content else text}
+
+
+def check_template(task: Task, samples: list[list[Transition]], skill: str, thinking: bool, chat: Chat) -> None:
+    """Refuse a task that the model's chat template cannot show whole. `samples` are those of `check_task`."""
+    for place, observation, tools in task.openings():
+        try:
+            chat.check(Conversation(skill).observe(Transition(observation)), thinking, tools)
+        except EsoptError as error:
+            raise EsoptError(f"{place}: {error}") from error
+    for transitions in samples:
+        conversation = Conversation(skill)
+        for transition in transitions:
+            chat.check(conversation.observe(transition), thinking, conversation.tools)
+            conversation.answer(MADE_UP_REPLY)

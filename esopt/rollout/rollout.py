@@ -3,24 +3,20 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, replace
-from itertools import groupby
+from dataclasses import dataclass
 
 from esopt.config import SamplingConfig
-from esopt.engines.chat import Chat
-from esopt.engines.protocol import Decoder, Engine, Reply, Request
+from esopt.engines.protocol import Decoder, Engine, Request
 from esopt.engines.template import TextRefused
 from esopt.errors import EsoptError
 from esopt.es.update import Member
 from esopt.rollout.conversation import Conversation
+from esopt.rollout.requests import batches_of, context_of, no_room, why_unfit, with_opening
 from esopt.seeds import derive_seed
 from esopt.tasks import Problem, Task
-from esopt.tasks.check import MADE_UP_REPLY
 from esopt.tasks.environments.protocol import Fault, Transition
 from esopt.tasks.environments.sessions import Environments, Session
 from esopt.tasks.episode import FAILURES, Ending, Episode
-from esopt.text.messages import Message
-from esopt.text.thinking import unclosed_opening
 
 # While the engine has other work, an environment gets between one and two times this many engine steps to answer.
 # Counting steps and not seconds keeps every batch, and so every rounding, the same from one run to the next.
@@ -44,7 +40,7 @@ class Rollout:
         self.skill = ""
         self.on_episode: Callable[[Episode], object] = lambda episode: None
         self.computed_tokens = 0
-        self._context = _context(engine, sampling)
+        self._context = context_of(engine, sampling)
         self._max_turns = min(filter(None, (sampling.max_turns, task.max_turns)), default=None)
 
     def play(
@@ -57,7 +53,7 @@ class Rollout:
     ) -> list[list[Episode]]:
         """Every member plays every problem: [member][problem]. `[None]` is the unperturbed model."""
         table: list[list[Episode]] = []
-        for group in _groups(self.engine, members):
+        for group in batches_of(self.engine, members):
             episodes = [
                 Episode(member - group.start, problem, derive_seed(seed, index, 0 if common_sampling else member))
                 for member in range(len(members))[group]
@@ -104,7 +100,7 @@ class Rollout:
                     self.on_episode(item.episode)
             for reply in decoder.step():
                 item = live[reply.episode]
-                turn, text = item.episode.turns[-1], _with_opening(reply, item.opened_thinking).text
+                turn, text = item.episode.turns[-1], with_opening(reply, item.opened_thinking).text
                 turn.tokens, turn.reply, turn.cut_off = reply.tokens, text, reply.cut_off
                 item.conversation.answer(reply.text)
                 item.awaited, item.since = item.session.advance(text), clock
@@ -135,7 +131,7 @@ class Rollout:
                 yield item, None
         for (item, transition), prompt in zip(observed.items(), chat.encode(texts), strict=True):
             episode = item.episode
-            if cause := _unfit(prompt, self._context):
+            if cause := why_unfit(prompt, self._context):
                 episode.ending, episode.error = Ending.CONTEXT, cause
                 yield item, None
                 continue
@@ -159,7 +155,7 @@ class Rollout:
             episode.ending, episode.error = Ending.EXCEPTION if episode.turns else Ending.INFRASTRUCTURE, str(error)
             return None
         if chat.far_exceeds(text, self._context):
-            episode.ending, episode.error = Ending.CONTEXT, _no_room(f"{len(text):,} characters", self._context)
+            episode.ending, episode.error = Ending.CONTEXT, no_room(f"{len(text):,} characters", self._context)
             return None
         item.opened_thinking = chat.opened_thinking(messages, thinking)
         return text
@@ -191,87 +187,3 @@ class Rollout:
         for episode in episodes:
             if episode.ending in FAILURES:
                 episode.reward, episode.success = reward, None if episode.success is None else 0.0
-
-
-def check_template(task: Task, samples: list[list[Transition]], skill: str, thinking: bool, chat: Chat) -> None:
-    """Refuse a task that the model's chat template cannot show whole. `samples` are those of `check_task`."""
-    for place, observation, tools in task.openings():
-        try:
-            chat.check(Conversation(skill).observe(Transition(observation)), thinking, tools)
-        except EsoptError as error:
-            raise EsoptError(f"{place}: {error}") from error
-    for transitions in samples:
-        conversation = Conversation(skill)
-        for transition in transitions:
-            chat.check(conversation.observe(transition), thinking, conversation.tools)
-            conversation.answer(MADE_UP_REPLY)
-
-
-def complete(
-    engine: Engine,
-    members: Sequence[Member | None],
-    prompts: Sequence[list[Message]],
-    sampling: SamplingConfig,
-    seed: int = 0,
-) -> list[Reply]:
-    """One reply from each member to its own prompt, with no environment: for test-time search."""
-    if len(prompts) != len(members):
-        raise EsoptError(f"complete() needs one prompt for each of the {len(members)} members; got {len(prompts)}.")
-    chat, context = engine.chat, _context(engine, sampling)
-    texts = [chat.render(prompt, sampling.thinking) for prompt in prompts]
-    if huge := next((text for text in texts if chat.far_exceeds(text, context)), None):
-        raise EsoptError(_no_room(f"{len(huge):,} characters", context))
-    tokens = chat.encode(texts)
-    if cause := next(filter(None, (_unfit(prompt, context) for prompt in tokens)), None):
-        raise EsoptError(cause)
-    replies: list[Reply] = []
-    for group in _groups(engine, members):
-        requests = [
-            Request(i, i - group.start, prompt, min(sampling.max_tokens, context - len(prompt)), derive_seed(seed, i))
-            for i, prompt in enumerate(tokens[group], group.start)
-        ]
-        replies += answer(engine, members[group], requests, sampling)[0]
-    replies.sort(key=lambda reply: reply.episode)
-    return [_with_opening(r, chat.opened_thinking(prompts[r.episode], sampling.thinking)) for r in replies]
-
-
-def answer(
-    engine: Engine, members: Sequence[Member | None], requests: Sequence[Request], sampling: SamplingConfig
-) -> tuple[list[Reply], int]:
-    """The replies from one decoder, and how many tokens it computed."""
-    replies: list[Reply] = []
-    with engine.decoder(members, sampling) as decoder:
-        for request in requests:
-            decoder.submit(request)
-        while decoder.busy:
-            replies += decoder.step()
-        return replies, decoder.computed_tokens
-
-
-def _with_opening(reply: Reply, opening: str) -> Reply:
-    """A reply that never leaves the thinking which the template opened would otherwise read as an answer."""
-    return replace(reply, text=opening + reply.text) if opening and unclosed_opening(opening + reply.text) else reply
-
-
-def _unfit(prompt: list[int], context: int) -> str | None:
-    if not prompt:
-        return "The prompt has no tokens for the model to continue."
-    return _no_room(f"{len(prompt):,} tokens", context) if len(prompt) >= context else None
-
-
-def _no_room(size: str, context: int) -> str:
-    return f"A prompt of {size} leaves no room in a context of {context:,} tokens."
-
-
-def _context(engine: Engine, sampling: SamplingConfig) -> int:
-    return min(sampling.max_context or engine.context, engine.context)
-
-
-def _groups(engine: Engine, members: Sequence[Member | None]) -> list[slice]:
-    """Runs of neighbours that are of one kind, and that one decoder can hold."""
-    groups, start = [], 0
-    for _, alike in groupby(members, key=lambda member: member and member.kind):
-        end, size = start + len(list(alike)), engine.capacity(members[start])
-        groups += [slice(first, min(first + size, end)) for first in range(start, end, size)]
-        start = end
-    return groups

@@ -42,11 +42,10 @@ class _Reader:
             code = code.func if isinstance(code, partial) else getattr(code, "__func__", None) or inspect.unwrap(code)
         if inspect.ismodule(code):
             return self.module(code.__name__)
-        for part in (
-            [code] if inspect.isfunction(code) else inspect.getmro(code if inspect.isclass(code) else type(code))
-        ):
+        parts = [code] if inspect.isfunction(code) else inspect.getmro(code if inspect.isclass(code) else type(code))
+        for part in parts:
             if part.__module__ not in ("__main__", "__mp_main__"):
-                module = vars(sys.modules.get(part.__module__) or object)
+                module = _globals_of(part)
                 if (file := module.get("__file__")) and (named or not is_library(Path(file))):
                     self.file(Path(file), module.get("__package__") or "")
             elif part not in self.texts:
@@ -113,6 +112,13 @@ class _Reader:
                 above = package.rsplit(".", node.level - 1)[0] if node.level else ""
                 for alias in node.names:
                     self.module(".".join(filter(None, (above, node.module, alias.name))))
+
+
+def _globals_of(code: Any) -> dict[str, Any]:
+    """By now another module may have the name of the one that defined it."""
+    scopes = [item.__globals__ for item in (code, *vars(code).values()) if inspect.isfunction(item)]
+    scopes.append(vars(sys.modules[code.__module__]) if code.__module__ in sys.modules else {})
+    return next((scope for scope in scopes if scope.get("__name__") == code.__module__), {})
 
 
 def _syntax_of(function: Any) -> Sequence[ast.AST]:

@@ -35,7 +35,7 @@ def measure(scale: str, name: str, contender: str) -> dict[str, Any]:
 
 
 def _configure(workload: Workload, contender: str, task: ScriptedTask | None) -> Any:
-    kind = {"grpo": GRPOSettings, "ppo": PPOSettings}.get(contender, esopt.Config)
+    kind: Any = {"grpo": GRPOSettings, "ppo": PPOSettings}.get(contender, esopt.Config)
     config: Any = esopt.configure(f"method={kind.method}")
     if task or workload.latency is not None:
         env, args = "experiments.efficiency.scripts:SlowEnv", {"seconds": workload.latency}

@@ -51,8 +51,10 @@ class Journal:
             if not path.exists() and not self._path(0).exists():
                 _write(path, now)
             was = _read(path)
-            if changes := [f"{k} was {was.get(k)} and is now {v}" for k, v in now.items() if was.get(k) != v]:
+            if changes := [f"{k} was {was.get(k)} and is now {v}" for k, v in now.items() if was.get(k, v) != v]:
                 raise EsoptError(f"Cannot resume {self.folder}: {'; '.join(changes)}.")
+            if now.keys() - was.keys():  # it began before these were recorded
+                _write(path, now)
             yield
 
     def batches(self) -> list[Offspring]:

@@ -59,6 +59,8 @@ class Search:
         """Replay what the folder holds, and do the rest. Yields all batches after each new one, and at the end."""
         journal = Journal(folder)
         origin = {"weights": self.engine.fingerprint(), "problem_fingerprint": self.scorer.problem.fingerprint()}
+        origin |= {f"the model's {part}": found for part, found in self.engine.base.get("files", {}).items()}
+        origin |= {"the scoring code": esopt.code_fingerprint(Scorer, parse)}
         with journal.opened(asdict(self.settings) | origin):
             batches = journal.batches()
             for index, step in enumerate(self.steps):

@@ -20,7 +20,8 @@ MOST_LOST = 0.05  # few, since a judge's outage takes out one kind of task
 
 def score(rollout: esopt.Rollout, split: str, count: int | None, seed: int, folder: Path) -> list[Row]:
     """One pass with the rollout's skill, on restored sites. It is kept in `folder`, and not played twice."""
-    path = folder / f"{split}-{seed}-{sha256(rollout.skill.encode()).hexdigest()[:16]}.json"
+    graded_by = esopt.code_fingerprint(*rollout.task.code())
+    path = folder / f"{split}-{seed}-{sha256((rollout.skill + graded_by).encode()).hexdigest()[:16]}.json"
     if not path.exists():
         task = rollout.task
         assert isinstance(task, WebTask)
@@ -35,7 +36,7 @@ def score(rollout: esopt.Rollout, split: str, count: int | None, seed: int, fold
 
 
 def summary(episodes: Sequence[esopt.Episode]) -> Row:
-    """`failed` episodes are the reply's doing and score 0. `lost` ones are the machinery's, and are in no mean."""
+    """The model's reply caused `failed` episodes, which score 0. `lost` ones met infrastructure errors."""
     kept = [episode for episode in episodes if episode.ending != "machinery"]
     lost = [_cause(episode.error) for episode in episodes if episode.ending == "machinery"]
     return {

@@ -160,9 +160,8 @@ def test_the_extractor_reads_the_episode_and_as_much_of_a_long_one_as_fits(load)
         config = EvolvingConfig(max_tokens=4, instructions="Sum up.", prefix="Skill:", **settings)
         [round] = Extractor(rollout_of(engine, task), config).extract([Problem("train", 1)], 2, 0)
         assert round.skills[1].text.endswith(f"Skill:{round.extractions[1].turns[0].reply}".strip())
-        return engine.chat.tokenizer.decode(
-            list(round.extractions[0].turns[0].prompt), skip_special_tokens=True
-        ), round.source
+        prompt = list(round.extractions[0].turns[0].prompt)
+        return engine.chat.tokenizer.decode(prompt, skip_special_tokens=True), round.source
 
     text, source = prompt(Chores())
     first, second = (turn.reply for turn in source.turns)

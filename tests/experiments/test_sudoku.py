@@ -64,7 +64,7 @@ def test_the_paper_grid_has_the_published_settings(paper):
     assert len(cells) == 3 * 8
     for (_, method, horizon), cell in cells.items():
         config = esopt.configure(*cell.arguments)
-        sampling, es, rl = config.sampling, config.es, config.rl
+        sampling, es, rl = config.sampling, config.es, getattr(config, "rl", None)
         assert (config.model.name, config.task.horizon) == (cell.labels["model"], horizon)
         assert (config.task.size, config.task.puzzles, config.task.end_early, config.eval.episodes) == (
             9,

@@ -10,7 +10,7 @@ import esopt
 from baselines.evolving.skills import read_skill
 from esopt.tasks.clues import CluesEnv
 from esopt.tasks.sudoku import parse_move
-from experiments.es_at_scale.conciseness import Conciseness, Question
+from experiments.es_at_scale.conciseness import Conciseness, ShortQuestion
 from experiments.es_at_scale.countdown import EasyCountdown, Puzzle
 from experiments.evolving_rl.alfworld import command_of
 from experiments.evolving_rl.doors import Door
@@ -76,7 +76,7 @@ READERS = {
     "webarena": (parse, EXIT, CLICK),
     "judge": (ruling, "correct", "incorrect"),
     "easy_countdown": (lambda reply: EasyCountdown.grade(None, Puzzle((1, 2), 3), reply), "1 + 2", "1 - 2"),
-    "conciseness": (lambda reply: Conciseness.grade(None, Question("", "Oslo"), reply), "Oslo", "Bergen"),
+    "conciseness": (lambda reply: Conciseness.grade(None, ShortQuestion("", "Oslo"), reply), "Oslo", "Bergen"),
     "heuristics": (parse_heuristic, fenced("def f(): return 1"), "def f(): return 2"),
     "alfworld": (command_of, "<action>look</action>", "go to desk 1"),
     "mind2web": (action_of, '{"op": "CLICK", "ref": "e1"}', '{"op": "CLICK", "ref": "e2"}'),
