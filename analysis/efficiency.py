@@ -12,6 +12,7 @@ from analysis.report import Table, panels, with_legend
 NAMES = {
     "inference": "Inference",
     "shared": "ES, shared noise",
+    "low_rank": "ES, rank-1 noise",
     "independent": "ES, independent noise",
     "plain": "ES, shared noise, no kernels",
     "reference": "ES, the published procedure",

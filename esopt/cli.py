@@ -25,7 +25,7 @@ Full-parameter fine-tuning of LLM agents by evolution strategies.
   esopt play task=... [problem=N]     play by hand, or watch model.name=... or run_dir=... play
 
 Common keys: run_dir seed preset model.name model.dtype task(clues|sudoku|gym|prompts) task.horizon
-  es.population es.generations es.batch es.sigma es.sigma_end es.alpha es.noise(shared|independent)
+  es.population es.generations es.batch es.sigma es.sigma_end es.alpha es.noise(shared|low_rank|...)
   sampling.max_tokens sampling.temperature eval.episodes eval.every
 Variants: es.shaping(z_score|rank) es.mirrored es.anchor es.parameters es.strategy
 Other methods: method=NAME, with settings of their own that --cfg shows

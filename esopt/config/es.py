@@ -20,8 +20,9 @@ class ESConfig:
     sigma: float = positive(1e-3)
     sigma_end: float | None = number(None, 0)  # None: a quarter of sigma
     alpha: float = number(5e-4, 0)
-    noise: str = one_of("shared", "independent")
+    noise: str = one_of("shared", "independent", "low_rank")
     common_sampling: bool = True  # members sample a problem with one seed, so only their weights set them apart
+    rank: int = number(1, 1, 64)  # of a member's `low_rank` noise on each matrix
     shaping: str = text("z_score", "code")  # or rank, or module:function
     mirrored: bool = False  # members come in pairs of opposite sign
     anchor: float = number(0.0, 0, 1)  # the share of the way back to the base weights, in each generation
@@ -41,5 +42,7 @@ class ESConfig:
             raise EsoptError(f"es.mirrored makes pairs, so es.population must be even, not {self.population}.")
         if self.shaping not in ("z_score", "rank") and ":" not in self.shaping:
             raise EsoptError(f"es.shaping must be z_score, rank or my_module:function, not {self.shaping!r}.")
+        if self.rank > 1 and self.noise != "low_rank":
+            raise EsoptError(f"es.rank is for es.noise=low_rank, and the noise is {self.noise}.")
         if self.args and not self.strategy:
             raise EsoptError("es.args is read only by a strategy of your own. Name that in es.strategy.")

@@ -5,8 +5,9 @@ Integer hashing and a table of normal quantiles give the same bits on every devi
 
     independent     eps_i = a Gaussian of member i's own
     shared          eps_i = E * outer(r_i, s_i)     for matrices (Flipout, arXiv 1803.04386), else as above
+    low_rank        eps_i = sum_j outer(r_ij, s_ij) / sqrt(k)     likewise (after EGGROLL, arXiv 2511.16652)
 
-E is a window into the generation's table, and r_i and s_i are member i's random signs.
+E is a window into the generation's table, and r_i and s_i are member i's random signs, k pairs for rank k.
 """
 
 import math
@@ -61,6 +62,13 @@ def signs_of(members: Sequence[Member], device: torch.device) -> Tensor:
     return torch.tensor([[float(member.sign)] for member in members]).to(device, non_blocking=True)
 
 
+def factors(members: Sequence[Member], name: str, shape: torch.Size, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The signs of a matrix's `low_rank` noise: [members, k, rows] and [members, k, columns]."""
+    seeds, rank = [member.seed for member in members], members[0].rank
+    left, right = (_signs(seeds, f"{name}/factor/{side}", rank * size, device) for side, size in enumerate(shape))
+    return left.mul_(signs_of(members, device)).view(len(seeds), rank, -1), right.view(len(seeds), rank, -1)
+
+
 def stretches(count: int, device: torch.device, unit: int = 1) -> Iterator[slice]:
     """Cuts `count` items of `unit` numbers each, so that temporaries fit a CPU's cache or are slight on a GPU."""
     step = max((2**19 if device.type == "cpu" else 2**22) // unit, 1)
@@ -108,8 +116,16 @@ class Noise:
         """sum_i scores[i] * eps_i in float32, piece by piece: a slice of the flattened tensor, and its values."""
         # On this grid every partial sum of +-scores is exact in float32, so the matrix product below gives the
         # same bits in whatever order a library adds. For 32 z-scores the grid is 2^-18.
-        grid = 2.0 ** (math.frexp(sum(map(abs, scores)))[1] - 23)
+        rank = members[0].rank
+        grid = 2.0 ** (math.frexp(max(rank, 1) * sum(map(abs, scores)))[1] - 23)
         weights = torch.tensor([round(score / grid) * grid for score in scores], device=self.device)
+        if rank and len(shape) == 2:
+            left, right = factors(members, name, shape, self.device)
+            weighted_rows, right = left.mul_(weights[:, None, None]).flatten(0, 1).T, right.flatten(0, 1)
+            for rows in stretches(shape[0], self.device, shape[1]):
+                total = (weighted_rows[rows] @ right).flatten()
+                yield slice(rows.start * shape[1], rows.stop * shape[1]), total.mul_(rank**-0.5) if rank > 1 else total
+            return
         if members[0].table is not None and len(shape) == 2:
             columns = shape[1]
             for window in self.windows(members, name, shape):

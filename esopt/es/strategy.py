@@ -46,9 +46,10 @@ class ES(Strategy):
         sigma = cosine_sigma(config, generation)
         shared = config.noise == "shared"
         table = NoiseTable(derive_seed(self.seed, "table", generation), self.table_size) if shared else None
+        rank = config.rank if config.noise == "low_rank" else 0
         signs = (1, -1) if config.mirrored else (1,)
         return [
-            Member(derive_seed(self.seed, "member", generation, index), sigma, table, sign, config.tensors)
+            Member(derive_seed(self.seed, "member", generation, index), sigma, table, sign, config.tensors, rank)
             for index in range(config.population // len(signs))
             for sign in signs
         ]

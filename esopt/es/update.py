@@ -24,21 +24,28 @@ class Member:
 
     seed: int
     sigma: float
-    table: NoiseTable | None = None  # None: `independent` noise
+    table: NoiseTable | None = None  # for `shared` noise
     sign: int = 1
     parameters: Parameters = "all"  # eps is 0 on all other tensors
+    rank: int = 0  # for `low_rank` noise. With no rank and no table, the noise is `independent`.
 
     def __post_init__(self) -> None:
         if not (0 <= self.sigma < math.inf and self.sign in (1, -1)):
             raise EsoptError(f"A member needs a sigma of at least 0 and a sign of 1 or -1. See mirrored(): {self}")
+        if self.rank < 0 or (self.rank and self.table):
+            raise EsoptError(f"A member may have a table or a rank above 0, and not both: {self}")
 
     def mirrored(self) -> "Member":
         return replace(self, sign=-self.sign)
 
     @property
-    def kind(self) -> tuple[float, NoiseTable | None, Parameters]:
+    def noise(self) -> str:
+        return "shared" if self.table else "low_rank" if self.rank else "independent"
+
+    @property
+    def kind(self) -> tuple[float, NoiseTable | None, int, Parameters]:
         """Members of one kind can share a batch."""
-        return self.sigma, self.table, self.parameters
+        return self.sigma, self.table, self.rank, self.parameters
 
 
 class Term(NamedTuple):
@@ -50,13 +57,14 @@ class NoiseSum(NamedTuple):
     """sum_i coefficients[i] * (the noise of seeds[i]), which an engine adds in one pass over the weights."""
 
     table: NoiseTable | None
+    rank: int
     parameters: Parameters
     seeds: list[int]
     coefficients: list[float]
 
     @property
     def terms(self) -> list[Term]:
-        members = (Member(seed, 1.0, self.table, parameters=self.parameters) for seed in self.seeds)
+        members = (Member(seed, 1.0, self.table, parameters=self.parameters, rank=self.rank) for seed in self.seeds)
         return [Term(*term) for term in zip(members, self.coefficients, strict=True)]
 
 
@@ -85,8 +93,8 @@ class Update:
     @property
     def sums(self) -> list[NoiseSum]:
         """The terms, with those of one seed added up. A mirrored pair thus costs as much as one member."""
-        found: dict[tuple[NoiseTable | None, Parameters], dict[int, float]] = {}
+        found: dict[tuple[NoiseTable | None, int, Parameters], dict[int, float]] = {}
         for member, coefficient in self.terms:
-            by_seed = found.setdefault((member.table, member.parameters), {})
+            by_seed = found.setdefault((member.table, member.rank, member.parameters), {})
             by_seed[int(member.seed)] = by_seed.get(member.seed, 0.0) + member.sign * coefficient
         return [NoiseSum(*kind, list(by_seed), list(by_seed.values())) for kind, by_seed in found.items()]

@@ -7,7 +7,7 @@ from esopt.es.update import Member
 
 
 def kind(member: Member | None) -> str:
-    return "unperturbed" if member is None else "shared" if member.table else "independent"
+    return "unperturbed" if member is None else member.noise
 
 
 def shares(owners: Sequence[int], workers: int, capacity: int, most: int) -> list[list[int]]:

@@ -59,7 +59,10 @@ class Worker:
             engine = self._closing.enter_context(
                 closing(open_local_engine(config, spill_dir if spill_dir.is_dir() else Path()))
             )
-            capacities = {kind(m): engine.capacity(m) for m in (None, Member(0, 0), Member(0, 0, NoiseTable(0, 0)))}
+            capacities = {
+                kind(m): engine.capacity(m)
+                for m in (None, Member(0, 0), Member(0, 0, NoiseTable(0, 0)), Member(0, 0, rank=1))
+            }
             base = {**engine.base, "fingerprint": engine.fingerprint()}
             self.engine: LocalEngine = engine
             self._description = Description(

@@ -110,7 +110,7 @@ def _read_update(data: dict[str, Any]) -> Update:
     terms = []
     for part in data["sums"]:
         parameters = part["parameters"] if isinstance(part["parameters"], str) else tuple(part["parameters"])
-        terms += NoiseSum(_read_table(part["table"]), parameters, part["seeds"], part["coefficients"]).terms
+        terms += NoiseSum(**part | {"table": _read_table(part["table"]), "parameters": parameters}).terms
     return Update(terms, data["step_size"], data["anchor"])
 
 
@@ -128,5 +128,5 @@ def _from_format_1(line: dict[str, Any]) -> dict[str, Any]:
         shown = {"alpha": line["alpha"], "sigma": line["sigma"], "population": len(seeds)}
         shown["noise"] = "shared" if table else "independent"
         line["origin"]["settings"] = {f"es.{name}": value for name, value in shown.items()}
-    sums = [{"table": table, "parameters": "all", "seeds": seeds, "coefficients": scores}]
+    sums = [{"table": table, "rank": 0, "parameters": "all", "seeds": seeds, "coefficients": scores}]
     return line | {"update": {"step_size": line["alpha"] / len(seeds), "anchor": None, "sums": sums}}

@@ -50,7 +50,7 @@ def _configure(workload: Workload, contender: str, task: ScriptedTask | None) ->
         if contender in WITH_GRADIENTS:
             config.rl = RLConfig(group, batch=workload.problems, keep="last")
     config.schedule.generations, config.es.sigma_end = len(task.scripts) if task else 1, config.es.sigma
-    config.es.noise = "independent" if contender == "independent" else "shared"
+    config.es.noise = contender if contender in ("independent", "low_rank") else "shared"
     config.eval, config.model.name = esopt.EvalConfig(episodes=1), workload.model
     return config
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from experiments.efficiency.scripts import Script, fresh_prompts, math_like, sudoku
 
-USUAL = ("reference", "shared", "independent", "inference")
+USUAL = ("reference", "shared", "low_rank", "independent", "inference")
 WITHOUT_GRADIENTS, WITH_GRADIENTS = ("inference", "shared", "independent"), ("grpo", "ppo")
 
 

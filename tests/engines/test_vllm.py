@@ -174,7 +174,7 @@ def test_padded_untied_and_sharded_tensors(wide_folder, disagreement):
     vllm, plain = engines(wide_folder("qwen2"), "vllm.tensor_parallel_size=2")
     with closing(vllm):
         prompt = random.Random(0).choices(range(256), k=300)
-        for noise in ("shared", "independent"):
+        for noise in ("shared", "independent", "low_rank"):
             population = members(vllm, noise, 0.01)
             for member in (population[0], replace(population[1].mirrored(), parameters="matrices")):
                 assert disagreement(vllm, plain, member, prompt) < 1e-3

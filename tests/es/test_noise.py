@@ -87,3 +87,34 @@ def test_the_weighted_sum_is_the_sum_of_the_members(table):
             total[part] = values
         expected = sum(score * noise_of(member, "w", shape) for member, score in zip(members, scores, strict=True))
         torch.testing.assert_close(total.view(shape), expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("rank", "golden"), [(1, "adb1476168c59031"), (3, "549b2c93495b2307")])
+def test_golden_values_of_low_rank_noise(rank, golden, device):
+    members = [Member(seed, 1.0, rank=rank) for seed in (1, 2, 2**53 - 1)]
+    noise = Noise(torch.device(device), torch.float32)
+    parts = noise.weighted_sum(members, [0.3, -1.1, 0.8], "model.layers.0.mlp.up_proj.weight", torch.Size([700, 900]))
+    assert sha256(torch.cat([part for _, part in parts]).cpu().numpy()).hexdigest()[:16] == golden
+
+
+@pytest.mark.parametrize("rank", [1, 4])
+def test_low_rank_noise_has_its_rank_and_the_identity_as_its_covariance(rank):
+    assert torch.linalg.matrix_rank(noise_of(Member(1, 1.0, rank=rank), "w", (40, 30))) == rank
+    samples = torch.stack([noise_of(Member(seed, 1.0, rank=rank), "w", (3, 4)).flatten() for seed in range(2000)])
+    torch.testing.assert_close(samples.T @ samples / len(samples), torch.eye(12), atol=0.12, rtol=0)
+
+
+@pytest.mark.parametrize("rank", [1, 3])
+def test_the_low_rank_sum_is_that_of_its_members_in_any_order(rank):
+    generator = random.Random(rank)
+    terms = [(Member(seed, 1.0, sign=(-1) ** seed, rank=rank), generator.gauss(0, 1)) for seed in range(33)]
+
+    def total(terms, shape):
+        parts = Noise(CPU, torch.float32).weighted_sum(*zip(*terms, strict=True), "w", torch.Size(shape))
+        return torch.cat([values for _, values in parts]).view(shape)
+
+    for shape in ((700, 900), (33,), (6, 1, 4)):
+        expected = sum(score * noise_of(member, "w", shape) for member, score in terms)
+        torch.testing.assert_close(total(terms, shape), expected, atol=5e-4, rtol=0)
+    assert torch.equal(total(terms, (700, 900)), total(terms[::-1], (700, 900)))

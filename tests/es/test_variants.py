@@ -35,7 +35,7 @@ def momentum(config):
     return names["Momentum"](config, 1, 0)
 
 
-@pytest.mark.parametrize("noise", ["shared", "independent"])
+@pytest.mark.parametrize("noise", ["shared", "independent", "low_rank"])
 @pytest.mark.parametrize(
     ("strategy", "settings"),
     [
@@ -89,7 +89,7 @@ def test_equal_rewards_share_a_rank():
     assert ranks([5, 1, 5, 900]) == pytest.approx([0, -(2**0.5), 0, 2**0.5])
 
 
-@pytest.mark.parametrize("noise", ["shared", "independent"])
+@pytest.mark.parametrize("noise", ["shared", "independent", "low_rank"])
 def test_a_mirrored_pair_moves_the_weights_towards_its_better_member(noise):
     es, weights = ES(ESConfig(population=2, mirrored=True, noise=noise, alpha=0.5), 1), zeros()
     plus, minus = es.ask()

@@ -130,7 +130,7 @@ def replayed(run_dir="run"):
 
 
 @pytest.mark.ray
-@pytest.mark.parametrize("noise", ["shared", "independent"])
+@pytest.mark.parametrize("noise", ["shared", "independent", "low_rank"])
 def test_killed_workers_lose_nothing(train, arguments, fatal, history, noise, caplog):
     settings = [*fatal, f"es.noise={noise}", "es.generations=5", *(VARIANTS if noise == "shared" else ())]
     train(*settings, "run_dir=unbroken")

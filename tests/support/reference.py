@@ -5,13 +5,16 @@ from dataclasses import replace
 
 import torch
 
-from esopt.es.noise import Noise, gaussians
+from esopt.es.noise import Noise, factors, gaussians
 
 CPU = torch.device("cpu")
 
 
 def noise_of(member, name, shape):
     shape = torch.Size(shape)
+    if member.rank and len(shape) == 2:
+        [left], [right] = factors([replace(member, sign=1)], name, shape, CPU)
+        return member.sign * sum(map(torch.outer, left, right)) / member.rank**0.5
     if member.table is None or len(shape) != 2:
         return member.sign * gaussians([member.seed], name, 0, shape.numel(), CPU).view(shape)
     windows = Noise(CPU, torch.float32).windows([replace(member, sign=1)], name, shape)

@@ -22,7 +22,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("noise", ["shared", "independent"])
+@pytest.mark.parametrize("noise", ["shared", "independent", "low_rank"])
 def test_all_the_variants_together_resume_replay_and_export_exactly(train, history, model_folder, noise):
     settings = [*VARIANTS, f"es.noise={noise}", "model.dtype=bfloat16", "es.generations=4"]
     engines, deadly = [], set()

@@ -69,7 +69,7 @@ class TransformersEngine(LocalEngine):
             self.network = Network(model, self.weights, stored_name)
 
     def capacity(self, member: Member | None) -> int:
-        return MEMBERS_PER_BATCH if self.network and (member is None or member.table) else 1
+        return MEMBERS_PER_BATCH if self.network and (member is None or member.noise != "independent") else 1
 
     @contextmanager
     def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> Iterator[Decoder]:
@@ -84,7 +84,7 @@ class TransformersEngine(LocalEngine):
                     stack.enter_context(self.weights.perturbed(first))
                 yield PlainDecoder(self.model, sampler, self._limits, self.context)
                 return
-            if first and first.table is None:  # independent matrices have no factors to apply row by row
+            if first and first.noise == "independent":  # independent matrices have no factors to apply row by row
                 stack.enter_context(self.weights.perturbed(first, matrices_only=True))
             self.network.load(members)
             yield Scheduler(self.network, sampler, self._limits)

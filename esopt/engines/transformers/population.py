@@ -8,7 +8,7 @@ from torch import Tensor
 
 from esopt.engines.transformers.batch import Owners
 from esopt.engines.transformers.operations import linear
-from esopt.es.noise import Window, gaussians, signs_of
+from esopt.es.noise import Window, factors, gaussians, signs_of
 from esopt.es.update import Member
 from esopt.es.weights import Weights
 
@@ -27,11 +27,13 @@ class Population:
         table, seeds = members[0].table if members else None, [member.seed for member in members]
         self.size, self.sigma = len(served), members[0].sigma if members else 0.0
         covered = set(self._weights.covered(members[0].parameters)) if members else set()
-        layout = len(members), covered, table and (table.size, self._weights.noise.fill(table).data_ptr())
+        rank = members[0].rank if members else 0
+        layout = len(members), covered, rank, table and (table.size, self._weights.noise.fill(table).data_ptr())
         if moved := layout != self._layout:
             self._layout = layout
             self._kept: dict[object, Tensor] = {}
         self._windows: dict[str, list[Window]] = {}
+        self._factors: dict[str, tuple[Tensor, Tensor]] = {}  # the first of each pair carries sigma / sqrt(k)
         self.small: dict[str, Tensor] = {}  # [members, ...] in float32, where sigma is not lost beside a weight of 1
         # A CUDA graph would record a number for good, so kernels read sigma from the device.
         where = self._weights.noise.device if self._weights.noise.kernels else "cpu"
@@ -44,6 +46,10 @@ class Population:
                     noise = gaussians(seeds, name, 0, tensor.numel(), tensor.device)
                     values = values + noise.mul_(steps * (name in covered)).view(-1, *tensor.shape)
                 self.small[name] = self._keep(name, values)
+            elif rank and name in covered:
+                left, right = factors(members, name, tensor.shape, tensor.device)
+                left, right = left.mul_(self.sigma / rank**0.5).to(tensor.dtype), right.to(tensor.dtype)
+                self._factors[name] = self._keep((name, "left"), left), self._keep((name, "right"), right)
             elif table and name in covered:
                 self._windows[name] = [
                     Window(
@@ -59,8 +65,11 @@ class Population:
         return self._kept.setdefault(key, values).copy_(values)
 
     def lookup(self, name: str, tokens: Tensor, owners: Owners) -> Tensor:
-        """W[t] + sigma * r[t] * (E[t] * s)"""
+        """Each token's row of its own member's matrix. `owners.one_hot` is for a CUDA graph to compute, after this."""
         embedded = self._weights.tensors[name][tokens]
+        if name in self._factors:
+            left, right = self._factors[name]
+            embedded += (left[owners.members, :, tokens][:, None] @ right[owners.members])[:, 0]
         for rows, gaussian, row_signs, column_signs in self._windows.get(name, ()):
             local = (tokens - rows.start).clamp(0, len(gaussian) - 1)
             row_sign = row_signs[owners.members, local] * (local + rows.start == tokens)  # 0 outside this window
@@ -70,6 +79,10 @@ class Population:
     def multiply(self, name: str, x: Tensor, owners: Owners) -> Tensor:
         """[tokens, columns] -> [tokens, rows]"""
         weight, windows = self._weights.tensors[name], self._windows.get(name)
+        if name in self._factors:  # y = x W^T + (x s_i) r_i^T: project on every member's s, and keep the token's own
+            left, right = self._factors[name]
+            projected = linear(x, right.flatten(0, 1)).unflatten(1, right.shape[:2]) * owners.one_hot[..., None]
+            return linear(x, weight).addmm_(projected.flatten(1), left.flatten(0, 1))
         if not windows:
             return linear(x, weight)
         if not owners.spans:

@@ -85,6 +85,17 @@ def test_mirrored_members_on_some_tensors_match_their_own_models(load, seen, arc
         assert worst_error(engine, [replace(m, **change) for m in members], seen) > 0.01
 
 
+@DEVICES
+@pytest.mark.parametrize(("architecture", "rank"), [*zip((*tiny.BATCHED, "mixtral"), (1, 3, 1, 2, 2), strict=True)])
+def test_low_rank_members_match_their_own_models(load, seen, architecture, rank, device):
+    engine, members = load(architecture, device=device), [replace(m, rank=rank) for m in population(2, "low_rank")]
+    members = [*members, members[0].mirrored()][: engine.capacity(members[0])]
+    assert len(members) == (3 if architecture in tiny.BATCHED else 1)
+    converse(engine, members, episodes=2, turns=2)
+    assert worst_error(engine, members, seen) < 3e-4
+    assert worst_error(engine, [member.mirrored() for member in members], seen) > 0.5
+
+
 @pytest.mark.parametrize("architecture", ["qwen2", "qwen3_5"])
 @pytest.mark.parametrize("kernels", [False, True], ids=["plain", "kernels"])
 def test_the_paths_of_a_gpu_give_the_same_logits(load, seen, architecture, kernels, kernel_device, monkeypatch):
@@ -99,7 +110,7 @@ def test_the_paths_of_a_gpu_give_the_same_logits(load, seen, architecture, kerne
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("noise", ["shared", "independent"])
+@pytest.mark.parametrize("noise", ["shared", "independent", "low_rank"])
 @pytest.mark.parametrize("architecture", ["qwen2", "qwen3_5"])
 def test_graphs_change_no_bit_from_one_generation_to_the_next(load, seen, architecture, noise, monkeypatch):
     def logits():

@@ -73,10 +73,11 @@ def taped(kernel_device, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # numpy's, about the unset rows that fill a batch up
-def test_graphs_follow_new_members_new_weights_and_a_growing_cache(load, seen, taped):
-    engine = load("qwen3_5")
+@pytest.mark.parametrize(("architecture", "noise"), [("qwen3_5", "shared"), ("llama", "low_rank")])
+def test_graphs_follow_new_members_new_weights_and_a_growing_cache(load, seen, taped, architecture, noise):
+    engine = load(architecture)
     engine.network.records_graphs = engine._limits.run_ahead = True
-    es = ES(ESConfig(population=2, generations=2, sigma=0.05, alpha=0.05), engine.parameter_count)
+    es = ES(ESConfig(population=2, generations=2, sigma=0.05, alpha=0.05, noise=noise), engine.parameter_count)
     es.table_size = 4096
     # The second generation reuses the first one's graph, at another sigma. In the last, the cache outgrows its tensors.
     for perturbed, prompt, length in ((True, 12, 3), (True, 8, 3), (False, 13, 7)):
@@ -85,7 +86,8 @@ def test_graphs_follow_new_members_new_weights_and_a_growing_cache(load, seen, t
         before = Tape.replays
         with engine.decoder(members, SamplingConfig(temperature=0)) as decoder:
             for index in range(2):
-                decoder.submit(Request(index, index, list(range(index, prompt)), length, 0))
+                # The members swap places between steps, as the first reply ends sooner.
+                decoder.submit(Request(index, index, list(range(index, prompt)), length + 2 * index, 0))
             while decoder.busy:
                 decoder.step()
         assert Tape.replays > before
