@@ -159,10 +159,10 @@ class Weights:
 
 def checksum(tensors: Iterable[Tensor]) -> str:
     """Tells apart weights of one layout on one kind of device, and is quick because it never leaves that device."""
-    halves = [tensor.detach().flatten().view(torch.int16) for tensor in tensors]
-    stretch = 2**18 if halves[0].is_cpu else 2**22
-    odd = torch.arange(1, 2 * stretch, 2, dtype=torch.int32, device=halves[0].device)  # so no one change can cancel
-    sums = [(part * odd[: len(part)]).sum(dtype=torch.int32) for half in halves for part in half.split(stretch)]
+    words = [t.detach().flatten().view(torch.int16 if t.nbytes % 4 else torch.int32) for t in tensors]
+    stretch = 2**18 if words[0].is_cpu else 2**22
+    odd = torch.arange(1, 2 * stretch, 2, device=words[0].device)  # so no one change can cancel
+    sums = [part.long().mul_(odd[: len(part)]).sum() for flat in words for part in flat.split(stretch)]
     return sha256(torch.stack(sums).cpu().numpy().data).hexdigest()
 
 

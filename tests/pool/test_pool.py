@@ -48,13 +48,13 @@ def test_shares_of_the_papers_generation(members, workers, capacity, sizes):
 
 def test_a_checksum_notices_one_bit_and_a_swap():
     tensor = torch.randn(600_000, generator=torch.Generator().manual_seed(0)).bfloat16()
-    found = {checksum([tensor]), checksum([tensor.clone()]), checksum([tensor.flip(0)])}
+    found = {checksum([tensor]), checksum([tensor.clone()]), checksum([tensor.flip(0)]), checksum([-tensor])}
     for place in (0, 2**18, 599_999):
         for bit in (1, -(2**15)):
             changed = tensor.clone()
             changed.view(torch.int16)[place] ^= bit
             found.add(checksum([changed]))
-    assert len(found) == 8
+    assert len(found) == 9
 
 
 @pytest.mark.parametrize("spilled", [False, True], ids=["in memory", "on disk"])

@@ -81,8 +81,9 @@ class Population:
         weight, windows = self._weights.tensors[name], self._windows.get(name)
         if name in self._factors:  # y = x W^T + (x s_i) r_i^T: project on every member's s, and keep the token's own
             left, right = self._factors[name]
-            projected = linear(x, right.flatten(0, 1)).unflatten(1, right.shape[:2]) * owners.one_hot[..., None]
-            return linear(x, weight).addmm_(projected.flatten(1), left.flatten(0, 1))
+            projected = linear(x, right.flatten(0, 1))
+            projected.unflatten(1, right.shape[:2]).mul_(owners.one_hot[..., None])
+            return linear(x, weight).addmm_(projected, left.flatten(0, 1))
         if not windows:
             return linear(x, weight)
         if not owners.spans:
