@@ -17,6 +17,7 @@ from esopt.io import check_format
 from esopt.seeds import digest
 
 NEVER_IN_NAME = ("batch.kernels", "cluster", "vllm")
+ANY_FILE = "<file>:"
 
 
 def saved_settings(run_dir: Path) -> dict[str, Any] | None:
@@ -52,8 +53,8 @@ def training_settings(config: Config, stored: dict[str, Any] | None = None) -> d
         if key.partition(".")[0] in in_use and not marks.get("free"):
             inner = {name: value for name, value in values.items() if name.startswith(f"{key}.")}
             value = values.get(key, default)
-            if marks.get("text") == "code" and value:  # the file may move, but not give way to another function
-                value = value.rpartition(":")[2]
+            if marks.get("text") == "code" and ":" in (value or ""):  # it may move, but not give way to another name
+                value = ANY_FILE + value.rpartition(":")[2]
             found |= inner if isinstance(default, dict) else {key: list(value) if isinstance(value, tuple) else value}
     return found
 
@@ -67,7 +68,9 @@ def changes_between(was: dict[str, Any], now: dict[str, Any]) -> str:
 def _same(was: Any, now: Any) -> bool:
     if isinstance(was, float) and isinstance(now, float):  # format 1 has its sigma only as the schedule rounded it
         return math.isclose(was, now, rel_tol=1e-14)
-    return was == now or (isinstance(now, str) and now.endswith(f":{was}"))  # code, as config.yaml names it
+    if isinstance(was, str) and isinstance(now, str) and was.startswith(ANY_FILE):
+        return now.endswith(was.removeprefix("<file>"))
+    return was == now
 
 
 def flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

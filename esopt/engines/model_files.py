@@ -5,6 +5,7 @@ Nothing here needs torch or transformers, so a command that has finished can che
 
 import gc
 import json
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from typing import Any
 
 from esopt.config import ModelConfig
 from esopt.errors import EsoptError
+
+log = logging.getLogger(__name__)
 
 INDEX = "model.safetensors.index.json"
 SKILL = "skill.md"  # in an export
@@ -59,9 +62,9 @@ def download_side_files(name: str, commit: str) -> None:
         _download(name, commit, allow_patterns=["config.json", TRAINER_SETTINGS])
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
-        raise EsoptError(
-            f"An export holds all the files of {name}, and the hub did not give them ({reason})"
-        ) from error
+        log.warning(
+            f"The export lacks any files of {name} that the model does not need, such as its licence ({reason})."
+        )
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -78,6 +78,7 @@ class Update:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "terms", [Term(member, float(coefficient)) for member, coefficient in self.terms])
+        object.__setattr__(self, "step_size", float(self.step_size))
         if not all(map(math.isfinite, (self.step_size, *(coefficient for _, coefficient in self.terms)))):
             raise EsoptError("The coefficients and the step size of an update must be finite numbers.")
         if not 0 <= (self.anchor or 0) <= 1:

@@ -47,7 +47,10 @@ def is_untouched(config: Config, history: History) -> bool:
     """Whether the base model's files are as the run last saw them. No weights are read."""
     if not history.origin or "stamp" not in (recorded := history.origin.model):
         return False
-    folder, _ = model_files.locate(base_model(config, history))
+    try:
+        folder, _ = model_files.locate(base_model(config, history))
+    except EsoptError:  # the workers of a cluster may have it all the same
+        return False
     files = model_files.fingerprints(folder)
     return recorded["stamp"] == model_files.weights_stamp(folder) and files.items() <= recorded["files"].items()
 

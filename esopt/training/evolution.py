@@ -60,8 +60,8 @@ class EvolutionTrainer(Trainer):
             raise EsoptError(f"A strategy's tell() must return an esopt.Update, not {update!r:.200}.")
         terms = [(self._restricted(member), coefficient) for member, coefficient in update.terms]
         update = Update(terms, update.step_size, (es.anchor or None) if update.anchor is None else update.anchor)
-        seeds, first = [int(member.seed) for member in members], members[0]
-        record = Record(generation.number, seeds, generation.rewards, first.sigma, es.alpha, first.table, update, skill)
+        seeds, sigma, table = [int(member.seed) for member in members], float(members[0].sigma), members[0].table
+        record = Record(generation.number, seeds, generation.rewards, sigma, es.alpha, table, update, skill)
         self.policy.apply(record)  # training and replay are one code path
         return record
 

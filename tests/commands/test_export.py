@@ -176,6 +176,20 @@ def test_a_hub_model_brings_its_side_files_and_downloads_no_other_weights(base, 
     assert files(snapshot).keys() - expected.keys() <= {"skill.md", "pytorch_model.bin.index.json"}
 
 
+def test_a_hub_model_exports_without_a_connection(base, trained, monkeypatch, caplog):
+    folder = base().absolute()
+
+    def cached(name, revision, tqdm_class, allow_patterns=None, ignore_patterns=None):
+        if "model*.safetensors" not in (allow_patterns or ()):
+            raise ConnectionError("offline")
+        return str(folder)
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", cached)
+    trained(name="someone/tiny")
+    assert files(esopt.export("run", "out", 0)) == files(folder) and "such as its licence" in caplog.text
+
+
 def test_float32_tensors_of_a_bfloat16_model_keep_their_bits_until_training_moves_them(base, trained):
     def is_float32(name):
         return name.endswith(("A_log", "linear_attn.norm.weight"))

@@ -188,6 +188,8 @@ def test_scores_from_other_evaluation_settings_are_set_aside(train):
     [
         ("es.sigma=0.2", "es.sigma was 0.05 and is now 0.2"),
         ("seed=1", "seed was 0"),
+        ("skill=Remember:", "skill was ''"),
+        (f"task.env={ENVS}:Jittery", "task.env was '<file>:Letters'"),
         ("task.args.turns=3", "task.args.turns was None"),
         ("sampling.temperature=1", "sampling.temperature"),
         ("es.generations=1", "2 generations already"),
