@@ -68,6 +68,7 @@ from esopt.tasks.sudoku import SudokuEnv as SudokuEnv
 from esopt.text.messages import plain_messages as plain_messages
 from esopt.text.thinking import final_answer as final_answer
 from esopt.training.accounting import tally as tally
+from esopt.training.drift import UNRELATED_TEXT as UNRELATED_TEXT
 from esopt.training.evaluation import evaluate as evaluate
 from esopt.training.evaluation import playing as playing
 from esopt.training.hooks import Generation as Generation

@@ -22,7 +22,9 @@ class ESConfig:
     alpha: float = number(5e-4, 0)
     noise: str = one_of("shared", "independent", "low_rank")
     common_sampling: bool = True  # members sample a problem with one seed, so only their weights set them apart
+    alpha_end: float | None = number(None, 0)  # None: alpha stays as it is
     rank: int = number(1, 1, 64)  # of a member's `low_rank` noise on each matrix
+    focus: int = number(0, 0, 256)  # the input directions of each matrix that `low_rank` noise reads; 0: all
     shaping: str = text("z_score", "code")  # or rank, or module:function
     mirrored: bool = False  # members come in pairs of opposite sign
     anchor: float = number(0.0, 0, 1)  # the share of the way back to the base weights, in each generation
@@ -37,6 +39,10 @@ class ESConfig:
             return self.parameters
         return (self.parameters,) if isinstance(self.parameters, str) else tuple(self.parameters)
 
+    @property
+    def decays(self) -> bool:
+        return self.sigma_end != self.sigma or self.alpha_end not in (None, self.alpha)
+
     def check(self) -> None:
         if self.mirrored and self.population % 2:
             raise EsoptError(f"es.mirrored makes pairs, so es.population must be even, not {self.population}.")
@@ -44,5 +50,7 @@ class ESConfig:
             raise EsoptError(f"es.shaping must be z_score, rank or my_module:function, not {self.shaping!r}.")
         if self.rank > 1 and self.noise != "low_rank":
             raise EsoptError(f"es.rank is for es.noise=low_rank, and the noise is {self.noise}.")
+        if self.focus and self.noise != "low_rank":
+            raise EsoptError(f"es.focus is for es.noise=low_rank, and the noise is {self.noise}.")
         if self.args and not self.strategy:
             raise EsoptError("es.args is read only by a strategy of your own. Name that in es.strategy.")

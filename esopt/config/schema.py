@@ -18,7 +18,7 @@ MAX_REWARD = 1e100  # in size, so that no sum or square of rewards overflows
 class ModelConfig:
     name: str = free(text(QUICKSTART_MODEL, "folder"))  # a hub name or a folder
     revision: str | None = free(text(None))
-    dtype: str = one_of("auto", "float32", "bfloat16")  # auto: bfloat16 on CUDA, float32 on a CPU
+    dtype: str = one_of("auto", "float32", "bfloat16")  # auto: bfloat16 where the device has instructions for it
     device: str = free(one_of("auto", "cpu", "cuda"))
 
 

@@ -26,7 +26,7 @@ class Checkpoint:
         if config.device == "cuda" and not torch.cuda.is_available():
             raise EsoptError("model.device is cuda, but torch finds no CUDA device.")
         self.device = torch.device("cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu")
-        usual_dtype = "bfloat16" if self.device.type == "cuda" else "float32"
+        usual_dtype = "bfloat16" if self.device.type == "cuda" or cpu_multiplies_bfloat16() else "float32"
         self.dtype_name = usual_dtype if config.dtype == "auto" else config.dtype
         self.dtype: torch.dtype = getattr(torch, self.dtype_name)
         self.folder, self.revision = model_files.locate(config)
@@ -114,6 +114,12 @@ class Checkpoint:
                 f"{self.name} needs {size / 1e9:.1f} GB in {self.dtype_name}, and the {self.device.type} has "
                 f"{free / 1e9:.1f} GB free." + (" Try model.dtype=bfloat16." if self.dtype == torch.float32 else "")
             )
+
+
+def cpu_multiplies_bfloat16() -> bool:
+    """Without these instructions, bfloat16 is slower than float32."""
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
 def free_memory(device: torch.device) -> int:

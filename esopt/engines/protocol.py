@@ -10,6 +10,8 @@ from esopt.engines.chat import Chat
 from esopt.es.update import Member, Parameters, Update
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from esopt.es.memory import Address
 
 
@@ -77,6 +79,14 @@ class Engine(Protocol):
     def trainable(self, parameters: Parameters) -> Parameters:
         """These without any frozen tensors, in a form that names the same ones on the checkpoint alone."""
         return parameters
+
+    def stored_name(self, name: str) -> str:
+        """What the checkpoint calls this parameter of `model`."""
+        return name
+
+    def predict(self, tokens: Sequence[int]) -> "np.ndarray | None":
+        """[tokens, vocabulary]: the unperturbed model's log-probabilities for what follows each token, if it can say."""
+        return None
 
     def peaks(self) -> dict[str, int]:
         """The most memory that it has used in other processes, since this was last asked."""

@@ -65,7 +65,7 @@ def host_zeros(size: int, spill_dir: Path, pinned: bool = False) -> Tensor:
         return torch.zeros(size, dtype=torch.uint8)
     memory = np.empty(size + 2 * PAGESIZE, np.uint8)
     start = -memory.ctypes.data % PAGESIZE  # whole pages get pinned, and must hold nothing else
-    return _pin(torch.from_numpy(memory)[start : start + size].zero_(), memory)
+    return _pin(torch.from_numpy(memory[start : start + size]).zero_(), memory)
 
 
 class Address(NamedTuple):

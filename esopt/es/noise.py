@@ -8,6 +8,7 @@ Integer hashing and a table of normal quantiles give the same bits on every devi
     low_rank        eps_i = sum_j outer(r_ij, s_ij) / sqrt(k)     likewise (after EGGROLL, arXiv 2511.16652)
 
 E is a window into the generation's table, and r_i and s_i are member i's random signs, k pairs for rank k.
+With a focus, s_i is a sum of the matrix's stored directions, each with a random sign.
 """
 
 import math
@@ -23,6 +24,7 @@ from esopt.es.update import Member, NoiseTable
 from esopt.seeds import derive_seed
 
 ALIGNMENT = 64  # of a window's offset, for matrix-multiplication kernels
+CPU = torch.device("cpu")
 
 
 def _signed(word: int) -> int:
@@ -62,11 +64,36 @@ def signs_of(members: Sequence[Member], device: torch.device) -> Tensor:
     return torch.tensor([[float(member.sign)] for member in members]).to(device, non_blocking=True)
 
 
-def factors(members: Sequence[Member], name: str, shape: torch.Size, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The signs of a matrix's `low_rank` noise: [members, k, rows] and [members, k, columns]."""
-    seeds, rank = [member.seed for member in members], members[0].rank
-    left, right = (_signs(seeds, f"{name}/factor/{side}", rank * size, device) for side, size in enumerate(shape))
-    return left.mul_(signs_of(members, device)).view(len(seeds), rank, -1), right.view(len(seeds), rank, -1)
+@cache
+def _signs_of_bytes(device: torch.device) -> Tensor:
+    """[256, 8]: -1 for each bit that is set, from the lowest."""
+    return (1.0 - 2 * (torch.arange(256)[:, None] >> torch.arange(8) & 1)).to(device)
+
+
+class Factors(NamedTuple):
+    """Member i's noise on a matrix is left[i].T @ right[i], up to a scale."""
+
+    left: Tensor  # [members, k, rows]
+    right: Tensor  # [members, k, columns]
+
+
+def factors(members: Sequence[Member], name: str, shape: torch.Size, device: torch.device, focused: bool = True) -> Factors:
+    """Of `low_rank` noise. With a focus but not `focused`, the right factor holds the signs of its directions."""
+    rank, basis = members[0].rank, members[0].focus.bases[name] if members[0].focus else None
+    rows, count = shape[0], shape[0] + (shape[1] if basis is None else len(basis))
+    words = _random_int16([derive_seed(m.seed, name, "factors") for m in members], 0, -(-rank * count // 16), CPU)
+    octets = words.view(torch.uint8).int().flatten().to(device, non_blocking=True)
+    signs = _signs_of_bytes(device).index_select(0, octets).view(len(members), -1)[:, : rank * count]
+    left, right = signs.unflatten(1, (rank, count)).split([rows, count - rows], dim=2)
+    if basis is not None and focused:  # exact in any order: see `on_grid`
+        right = (right.double() @ torch.tensor(basis, device=device).double()).float()
+    return Factors(left * signs_of(members, device)[..., None], right)
+
+
+def on_grid(basis: Tensor) -> Tensor:
+    """Rounded to 16 bits of its largest number, so that any signed sum of up to 256 rows is exact in float32."""
+    grid = 2.0 ** (math.frexp(basis.abs().max().item())[1] - 16)
+    return (basis / grid).round_().mul_(grid)
 
 
 def stretches(count: int, device: torch.device, unit: int = 1) -> Iterator[slice]:
@@ -121,9 +148,10 @@ class Noise:
         weights = torch.tensor([round(score / grid) * grid for score in scores], device=self.device)
         if rank and len(shape) == 2:
             left, right = factors(members, name, shape, self.device)
-            weighted_rows, right = left.mul_(weights[:, None, None]).flatten(0, 1).T, right.flatten(0, 1)
+            exact = torch.float64 if members[0].focus else torch.float32  # a focused factor has 24 bits, a sign one
+            weighted_rows, right = (left * weights[:, None, None]).flatten(0, 1).T.to(exact), right.flatten(0, 1).to(exact)
             for rows in stretches(shape[0], self.device, shape[1]):
-                total = (weighted_rows[rows] @ right).flatten()
+                total = (weighted_rows[rows] @ right).float().flatten()
                 yield slice(rows.start * shape[1], rows.stop * shape[1]), total.mul_(rank**-0.5) if rank > 1 else total
             return
         if members[0].table is not None and len(shape) == 2:
@@ -137,7 +165,7 @@ class Noise:
             return
         weights *= signs_of(members, self.device)[:, 0]
         if self.kernels:
-            from esopt.es.noise_kernel import weighted_gaussians
+            from esopt.es.kernels import weighted_gaussians
 
             keys = torch.tensor([derive_seed(member.seed, name) for member in members], device=self.device)
             for part in stretches(shape.numel(), self.device):

@@ -61,15 +61,23 @@ class ES(Strategy):
             coefficients = _checked(self.shaping(rewards), len(members), "es.shaping must return {} finite numbers")
         else:  # the rewards say nothing about the noise
             coefficients = [0.0] * len(members)
+        alpha = cosine_alpha(self.config, self.completed)
         self.completed += 1
-        return Update.mean(members, coefficients, self.config.alpha, self.config.anchor or None)
+        return Update.mean(members, coefficients, alpha, self.config.anchor or None)
 
 
 def cosine_sigma(config: ESConfig, completed: int) -> float:
-    """From `sigma` in the first generation to `sigma_end` in the last, where it stays."""
-    end = config.sigma / 4 if config.sigma_end is None else config.sigma_end
+    return _cosine(config.sigma, config.sigma / 4 if config.sigma_end is None else config.sigma_end, config, completed)
+
+
+def cosine_alpha(config: ESConfig, completed: int) -> float:
+    return _cosine(config.alpha, config.alpha if config.alpha_end is None else config.alpha_end, config, completed)
+
+
+def _cosine(start: float, end: float, config: ESConfig, completed: int) -> float:
+    """From `start` in the first generation to `end` in the last, where it stays."""
     progress = min(completed / (config.generations - 1), 1) if config.generations > 1 else 0
-    return end + (config.sigma - end) * (1 + math.cos(math.pi * progress)) / 2
+    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
 
 
 def _checked(values: Sequence[float], count: int, demand: str) -> list[float]:

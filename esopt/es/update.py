@@ -1,9 +1,10 @@
 """Members and updates as plain data: small enough to record, and exact enough to replay. `noise` gives them values."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from typing import Any, NamedTuple
 
 from esopt.errors import EsoptError
 
@@ -19,6 +20,21 @@ class NoiseTable:
 
 
 @dataclass(frozen=True)
+class Focus:
+    """The input directions that focused noise reads. A matrix that has none gets no noise."""
+
+    name: str  # a hash of the directions
+    bases: Mapping[str, Any] = field(compare=False, repr=False)  # by matrix: a numpy array, [directions, columns]
+
+    @classmethod
+    def of(cls, bases: Mapping[str, Any]) -> "Focus":
+        digest = sha256()
+        for matrix, basis in sorted(bases.items()):
+            digest.update(f"{matrix} {basis.shape}".encode() + basis.tobytes())
+        return cls(digest.hexdigest()[:16], bases)
+
+
+@dataclass(frozen=True)
 class Member:
     """The weights theta + sigma * eps, where eps is `sign` times the noise that `seed` names."""
 
@@ -28,12 +44,15 @@ class Member:
     sign: int = 1
     parameters: Parameters = "all"  # eps is 0 on all other tensors
     rank: int = 0  # for `low_rank` noise. With no rank and no table, the noise is `independent`.
+    focus: Focus | None = None  # for `low_rank` noise
 
     def __post_init__(self) -> None:
         if not (0 <= self.sigma < math.inf and self.sign in (1, -1)):
             raise EsoptError(f"A member needs a sigma of at least 0 and a sign of 1 or -1. See mirrored(): {self}")
         if self.rank < 0 or (self.rank and self.table):
             raise EsoptError(f"A member may have a table or a rank above 0, and not both: {self}")
+        if self.focus and not self.rank:
+            raise EsoptError(f"Only low-rank noise can be focused, so this member needs a rank above 0: {self}")
 
     def mirrored(self) -> "Member":
         return replace(self, sign=-self.sign)
@@ -43,9 +62,9 @@ class Member:
         return "shared" if self.table else "low_rank" if self.rank else "independent"
 
     @property
-    def kind(self) -> tuple[float, NoiseTable | None, int, Parameters]:
+    def kind(self) -> tuple[float, NoiseTable | None, int, Focus | None, Parameters]:
         """Members of one kind can share a batch."""
-        return self.sigma, self.table, self.rank, self.parameters
+        return self.sigma, self.table, self.rank, self.focus, self.parameters
 
 
 class Term(NamedTuple):
@@ -58,13 +77,14 @@ class NoiseSum(NamedTuple):
 
     table: NoiseTable | None
     rank: int
+    focus: Focus | None
     parameters: Parameters
     seeds: list[int]
     coefficients: list[float]
 
     @property
     def terms(self) -> list[Term]:
-        members = (Member(seed, 1.0, self.table, parameters=self.parameters, rank=self.rank) for seed in self.seeds)
+        members = (Member(seed, 1.0, self.table, 1, self.parameters, self.rank, self.focus) for seed in self.seeds)
         return [Term(*term) for term in zip(members, self.coefficients, strict=True)]
 
 
@@ -94,8 +114,8 @@ class Update:
     @property
     def sums(self) -> list[NoiseSum]:
         """The terms, with those of one seed added up. A mirrored pair thus costs as much as one member."""
-        found: dict[tuple[NoiseTable | None, int, Parameters], dict[int, float]] = {}
+        found: dict[tuple[NoiseTable | None, int, Focus | None, Parameters], dict[int, float]] = {}
         for member, coefficient in self.terms:
-            by_seed = found.setdefault((member.table, member.rank, member.parameters), {})
+            by_seed = found.setdefault((member.table, member.rank, member.focus, member.parameters), {})
             by_seed[int(member.seed)] = by_seed.get(member.seed, 0.0) + member.sign * coefficient
         return [NoiseSum(*kind, list(by_seed), list(by_seed.values())) for kind, by_seed in found.items()]

@@ -12,7 +12,7 @@ from esopt.errors import EsoptError
 from esopt.es.memory import Address, SharedBytes, host_zeros, mapped
 from esopt.es.noise import Noise, stretches
 from esopt.es.selection import select
-from esopt.es.update import Member, Parameters, Update
+from esopt.es.update import Focus, Member, Parameters, Update
 
 
 class Weights:
@@ -49,12 +49,12 @@ class Weights:
             digest.update(tensor.flatten().view(torch.uint8).cpu().numpy().data)
         return digest.hexdigest()
 
-    def covered(self, parameters: Parameters) -> list[str]:
+    def covered(self, parameters: Parameters, focus: Focus | None = None) -> list[str]:
         """The names of the tensors that a member with these `parameters` perturbs, and that its term updates."""
         if parameters not in self._selections:
             self._selections[parameters] = select(parameters, {name: t.shape for name, t in self.tensors.items()})
         frozen = self.frozen()
-        return [name for name in self._selections[parameters] if name not in frozen]
+        return [n for n in self._selections[parameters] if n not in frozen and (focus is None or n in focus.bases)]
 
     def frozen(self) -> set[str]:
         """A model that wants no gradient at all is set up for inference, which says nothing about what to train."""
@@ -62,7 +62,7 @@ class Weights:
         return names if len(names) < len(self._given) else set()
 
     def apply(self, update: Update) -> None:
-        sums = [(part, self.covered(part.parameters)) for part in update.sums if any(part.coefficients)]
+        sums = [(part, self.covered(part.parameters, part.focus)) for part in update.sums if any(part.coefficients)]
         self._prepare(update, {name for _, names in sums for name in names})
         for name, base in self._base.items() if update.anchor else ():
             for part in stretches(base.numel(), self.noise.device):
@@ -75,11 +75,14 @@ class Weights:
                     members, noise_sum.coefficients, name, self.tensors[name].shape
                 ):
                     self._add(name, part, step.mul_(update.step_size))
+        if self._pinned:  # kernels may still be writing to host memory
+            torch.cuda.synchronize(self.noise.device)
 
     @contextmanager
     def perturbed(self, member: Member, matrices_only: bool = False) -> Iterator[None]:
         """Inside, the tensors are the member's. They come back from a copy: subtracting would round."""
-        names = [name for name in self.covered(member.parameters) if self.tensors[name].ndim == 2 or not matrices_only]
+        covered = self.covered(member.parameters, member.focus)
+        names = [name for name in covered if self.tensors[name].ndim == 2 or not matrices_only]
         if not self._backup.keys() >= set(names):
             self._backup = self._host_zeros_like({name: self.tensors[name] for name in (*self._backup, *names)})
             self._backup_is_current = False
@@ -123,17 +126,21 @@ class Weights:
         if name not in self._residuals:
             return values
         residual = self._residuals[name].view(-1)[part].view(torch.int16).to(values.device)
-        return (values.view(torch.int16).int() << 16).add_(residual).view(torch.float32)
+        return values.float().view(torch.int32).add_(residual).view(torch.float32)
 
     def _add(self, name: str, part: slice, step: Tensor) -> None:
         values = self.tensors[name].view(-1)[part]
         if name not in self._residuals:
             values += step.to(values.device)
             return
+        residual = self._residuals[name].view(-1)[part].view(torch.int16)
+        if self.noise.kernels and values.device == step.device and (step.is_cpu or residual.is_pinned()):
+            from esopt.es.kernels import add_to_master
+
+            return add_to_master(values.view(torch.int16), residual, step)
         bits = self._master(name, part).add_(step).view(torch.int32)
-        nearest = (bits + 0x8000) >> 16
-        values.view(torch.int16).copy_(nearest.short())
-        self._residuals[name].view(-1)[part].view(torch.int16).copy_(bits.sub_(nearest << 16).short())
+        _narrow(bits, residual)
+        _narrow(bits.add_(0x8000).bitwise_right_shift_(16), values.view(torch.int16))
 
     def _add_noise(self, tensor: Tensor, member: Member, name: str) -> None:
         for part, noise in self.noise.weighted_sum([member], [1.0], name, tensor.shape):
@@ -164,6 +171,11 @@ def checksum(tensors: Iterable[Tensor]) -> str:
     odd = torch.arange(1, 2 * stretch, 2, device=words[0].device)  # so no one change can cancel
     sums = [part.long().mul_(odd[: len(part)]).sum() for flat in words for part in flat.split(stretch)]
     return sha256(torch.stack(sums).cpu().numpy().data).hexdigest()
+
+
+def _narrow(bits: Tensor, out: Tensor) -> None:
+    """Keep the lower 16 bits. A copy between devices would convert on the host, after moving twice the bytes."""
+    out.copy_(bits if bits.device == out.device else bits.short())
 
 
 def _sizes(tensors: dict[str, Tensor]) -> list[int]:

@@ -1,4 +1,4 @@
-"""The workers of workers as one engine, and as a rollout whose environments run beside the workers' engines."""
+"""The workers as one engine, and as a rollout whose environments run beside the workers' engines."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -56,6 +56,9 @@ class WorkerPool(Engine):
 
     def checksum(self) -> str:
         return self.workers.agreed("checksum")
+
+    def predict(self, tokens: Sequence[int]) -> Any:
+        return self.workers.ask_one("predict", tokens)
 
     def peaks(self) -> dict[str, int]:
         """Of the worker that needed most, since this was last asked."""

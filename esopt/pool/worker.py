@@ -1,4 +1,4 @@
-"""The Ray actor. Every call but a job can be repeated without harm, since the workers starts over after a loss."""
+"""The Ray actor. Every call but a job can be repeated without harm, since `Workers` starts over after a loss."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -112,6 +112,9 @@ class Worker:
 
     def trainable(self, parameters: Parameters) -> Parameters:
         return self.engine.trainable(parameters)
+
+    def predict(self, tokens: Sequence[int]) -> Any:
+        return self.engine.predict(tokens)
 
     def checksum(self) -> str:
         return self.engine.checksum()

@@ -31,7 +31,7 @@ PLACEMENT_SECONDS = 900  # for the cluster to find a worker its devices
 
 @dataclass(eq=False)
 class WorkerHandle:
-    """What the workers knows of one actor."""
+    """What `Workers` knows of one actor."""
 
     actor: Any
     node: str = ""
@@ -67,6 +67,9 @@ class Workers:
 
     def ask_all(self, method: str, *arguments: Any) -> list[Any]:
         return self._despite_losses(lambda: self._each(self._handles, method, lambda _: arguments))
+
+    def ask_one(self, method: str, *arguments: Any) -> Any:
+        return self._despite_losses(lambda: self._each(self._handles[:1], method, lambda _: arguments))[0]
 
     def agreed(self, method: str) -> str:
         """The hash of their weights that all workers give."""

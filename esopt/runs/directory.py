@@ -77,9 +77,9 @@ class RunDirectory:
         done, wanted, origin = len(self.history), config.schedule.generations, self.history.origin
         if wanted < done:
             self._refuse(f"it has {done} generations already, more than {config.sections[0]}.generations={wanted}")
-        decaying = origin and done < origin.decay_generations and config.es.sigma_end != config.es.sigma
+        decaying = origin and done < origin.decay_generations and config.es.decays
         if config.method == "es" and origin and decaying and wanted != origin.decay_generations:
-            self._refuse(f"its sigma decays over es.generations={origin.decay_generations}; finish those, then extend")
+            self._refuse(f"its schedule spans es.generations={origin.decay_generations}; finish those, then extend")
 
     def check_task(self, fingerprints: dict[str, Any]) -> None:
         if self.history.origin and (change := self.history.origin.task_change(fingerprints)):

@@ -8,8 +8,9 @@ from typing import Any
 
 from esopt.errors import EsoptError
 from esopt.es.shaping import z_scores
-from esopt.es.update import NoiseSum, NoiseTable, Update
+from esopt.es.update import Focus, NoiseSum, NoiseTable, Update
 from esopt.io import FORMAT, check_format
+from esopt.runs.focus_files import load_focus, save_focus
 from esopt.runs.origin import Origin
 
 
@@ -48,6 +49,7 @@ class History:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.records: list[Line] = []
+        self.focuses: dict[str, Focus] = {}  # that the updates name
         content = path.read_bytes() if path.exists() else b""
         self.is_torn = False  # by a kill during the last write
         for number, line in enumerate(content.splitlines(keepends=True), 1):
@@ -78,6 +80,10 @@ class History:
 
     def append(self, record: Line) -> None:
         """The generation counts once this returns."""
+        for part in record.update.sums if isinstance(record, Record) else ():
+            if part.focus and part.focus.name not in self.focuses:
+                save_focus(part.focus, self.path.parent)
+                self.focuses[part.focus.name] = part.focus
         line = self._separator + json.dumps({"format": FORMAT} | _as_data(record), allow_nan=False).encode() + b"\n"
         with self.path.open("ab") as file:
             file.truncate(self._size)
@@ -94,24 +100,29 @@ class History:
         if "fingerprint" in line:
             return Snapshot(**line | {"origin": line["origin"] and Origin(**line["origin"])})
         line = _from_format_1(line) if version == 1 else line
-        parts = {"origin": line["origin"] and Origin(**line["origin"]), "update": _read_update(line["update"])}
+        parts = {"origin": line["origin"] and Origin(**line["origin"]), "update": self._read_update(line["update"])}
         return Record(**line | parts | {"table": _read_table(line["table"])})
+
+    def _read_update(self, data: dict[str, Any]) -> Update:
+        terms = []
+        for part in data["sums"]:
+            if part["focus"] and part["focus"] not in self.focuses:
+                self.focuses[part["focus"]] = load_focus(part["focus"], self.path.parent)
+            parameters = part["parameters"] if isinstance(part["parameters"], str) else tuple(part["parameters"])
+            named = {"table": _read_table(part["table"]), "focus": self.focuses.get(part["focus"])}
+            terms += NoiseSum(**part | named | {"parameters": parameters}).terms
+        return Update(terms, data["step_size"], data["anchor"])
 
 
 def _as_data(line: Line) -> dict[str, Any]:
     if isinstance(line, Snapshot):
         return asdict(line)
-    sums = [part._asdict() | {"table": part.table and asdict(part.table)} for part in line.update.sums]
+    sums = [
+        part._asdict() | {"table": part.table and asdict(part.table), "focus": part.focus and part.focus.name}
+        for part in line.update.sums
+    ]
     update = {"step_size": line.update.step_size, "anchor": line.update.anchor, "sums": sums}
     return asdict(replace(line, update=Update([]))) | {"update": update}
-
-
-def _read_update(data: dict[str, Any]) -> Update:
-    terms = []
-    for part in data["sums"]:
-        parameters = part["parameters"] if isinstance(part["parameters"], str) else tuple(part["parameters"])
-        terms += NoiseSum(**part | {"table": _read_table(part["table"]), "parameters": parameters}).terms
-    return Update(terms, data["step_size"], data["anchor"])
 
 
 def _read_table(data: dict[str, int] | None) -> NoiseTable | None:
@@ -128,5 +139,5 @@ def _from_format_1(line: dict[str, Any]) -> dict[str, Any]:
         shown = {"alpha": line["alpha"], "sigma": line["sigma"], "population": len(seeds)}
         shown["noise"] = "shared" if table else "independent"
         line["origin"]["settings"] = {f"es.{name}": value for name, value in shown.items()}
-    sums = [{"table": table, "rank": 0, "parameters": "all", "seeds": seeds, "coefficients": scores}]
+    sums = [{"table": table, "rank": 0, "focus": None, "parameters": "all", "seeds": seeds, "coefficients": scores}]
     return line | {"update": {"step_size": line["alpha"] / len(seeds), "anchor": None, "sums": sums}}

@@ -37,6 +37,7 @@ class Score:
     episodes: int  # that were scored
     failed_episodes: int  # among those, with the failure reward
     dropped_episodes: int  # lost to the infrastructure, and in no mean
+    drift: float | None = None  # from the base model, on unrelated text. Training measures it for its last generation.
 
     def __str__(self) -> str:
         success = "" if self.success is None else f"success {self.success:.1%}, "
@@ -82,7 +83,8 @@ class Scoreboard:
 
 def _parse(row: dict[str, str]) -> Score:
     counts: dict[str, Any] = {field.name: int(row[field.name]) for field in fields(Score) if field.type is int}
-    return Score(reward=float(row["reward"]), success=float(row["success"]) if row["success"] else None, **counts)
+    success, drift = (float(text) if text else None for text in (row["success"], row.get("drift")))
+    return Score(reward=float(row["reward"]), success=success, drift=drift, **counts)
 
 
 def score(rollout: Rollout, policy: Policy, config: Config, split: str) -> tuple[Score, list[Episode]]:

@@ -8,7 +8,7 @@ from typing import Any
 from esopt.config import Config
 from esopt.errors import EsoptError
 from esopt.es.shaping import SHAPINGS
-from esopt.es.strategy import ES, Strategy
+from esopt.es.strategy import ES, Strategy, cosine_alpha
 from esopt.es.update import Member, Update
 from esopt.runs.history import Record
 from esopt.tasks import Problem
@@ -26,9 +26,15 @@ class EvolutionTrainer(Trainer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        es = replace(self.config.es, generations=self.origin.decay_generations)
+        es = self._es = replace(self.config.es, generations=self.origin.decay_generations)
         self._trainable = cache(lambda own: self.engine.trainable(es.tensors if own == "all" else own))
         self._trainable("all")  # a pattern that matches nothing is refused before any episode
+        self._focus = next(iter(self.history.focuses.values()), None)
+        if es.focus and not self._focus:
+            from esopt.training.focusing import focus_for  # which imports torch
+
+            self.rollout.skill = self.policy.skill
+            self._focus = focus_for(self.config, self.policy, self.rollout, self._trainable("all"))
         kind = load_named(es.strategy, "es.strategy") if es.strategy else ES
         self.strategy: Strategy = kind(es, self.engine.parameter_count, self.config.seed)
         for record in self.history.records:
@@ -61,10 +67,11 @@ class EvolutionTrainer(Trainer):
         terms = [(self._restricted(member), coefficient) for member, coefficient in update.terms]
         update = Update(terms, update.step_size, (es.anchor or None) if update.anchor is None else update.anchor)
         seeds, sigma, table = [int(member.seed) for member in members], float(members[0].sigma), members[0].table
-        record = Record(generation.number, seeds, generation.rewards, sigma, es.alpha, table, update, skill)
+        alpha = cosine_alpha(self._es, generation.number - 1)
+        record = Record(generation.number, seeds, generation.rewards, sigma, alpha, table, update, skill)
         self.policy.apply(record)  # training and replay are one code path
         return record
 
     def _restricted(self, member: Member) -> Member:
-        """To the tensors that train, so that a strategy need not know about `es.parameters` or frozen tensors."""
-        return replace(member, parameters=self._trainable(member.parameters))
+        """To what trains, so that a strategy need not know about `es.parameters`, frozen tensors or `es.focus`."""
+        return replace(member, parameters=self._trainable(member.parameters), focus=self._focus)

@@ -15,6 +15,7 @@ from esopt.tasks import Problem, Task
 from esopt.tasks.episode import Episode, member_rewards, without_lost_problems
 from esopt.training.accounting import generation_stats
 from esopt.training.diagnostics import Diagnostics
+from esopt.training.drift import Drift
 from esopt.training.evaluation import score
 from esopt.training.hooks import Generation, Hook, call_hook
 from esopt.training.progress import episode_bar, show_generation
@@ -94,20 +95,22 @@ class Trainer(OpenRun, ABC):
         last = self.config.schedule.generations
         to_train = (last - len(self.history)) * self.population * self.config.schedule.batch
         to_evaluate = len(self.board.missing(last, last)) * len(self.board.problems)
+        drift = None if last in self.board.scores else Drift(self.engine)  # which still holds the base weights
         with episode_bar(self.rollout, to_train + to_evaluate) as bar:
-            self._evaluate_due()
+            self._evaluate_due(drift)
             self.resume()
             self.diagnostics.base_reward = self.board.scores[0].reward
             while len(self.history) < last:
                 show_generation(bar, self.generation().stats, f"{len(self.history)}/{last}")
-                self._evaluate_due()
+                self._evaluate_due(drift)
 
-    def _evaluate_due(self) -> None:
+    def _evaluate_due(self, drift: Drift | None) -> None:
         """On resuming this also fills in earlier scores that are missing, as the history replays."""
-        split = self.config.eval.split
-        for generation in self.board.missing(len(self.history), self.config.schedule.generations):
+        split, last = self.config.eval.split, self.config.schedule.generations
+        for generation in self.board.missing(len(self.history), last):
             self.policy.advance(generation)
             result, episodes = score(self.rollout, self.policy, self.config, split)
             self.diagnostics.check_episodes(episodes)
+            result = replace(result, drift=drift.measure()) if drift and generation == last else result
             self.board.add(result)
             self.reporter.evaluation(split, result, episodes)

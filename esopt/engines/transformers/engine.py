@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from esopt.config import BatchConfig, SamplingConfig
@@ -51,6 +52,7 @@ class TransformersEngine(LocalEngine):
         self.model = model
         self.chat = chat
         self.rows = batch.rows
+        self._stored_name = stored_name
         tensors = {stored_name(name): tensor for name, tensor in model.named_parameters()}
         self.weights = Weights(tensors, spill_dir, batch.kernels and runs_kernels(model.device))
         self.parameter_count = sum(tensor.numel() for tensor in self.weights.tensors.values())
@@ -93,6 +95,14 @@ class TransformersEngine(LocalEngine):
         if not (names := self.weights.covered(parameters)):
             raise EsoptError("Nothing is left to train: all of es.parameters has requires_grad=False.")
         return tuple(map(glob.escape, names)) if self.weights.frozen() else parameters
+
+    def stored_name(self, name: str) -> str:
+        return self._stored_name(name)
+
+    @torch.no_grad()
+    def predict(self, tokens: Sequence[int]) -> np.ndarray:
+        logits = self.model(torch.tensor([tokens], device=self.model.device), use_cache=False).logits[0]
+        return logits.float().log_softmax(-1).cpu().numpy()
 
     def apply(self, update: Update) -> None:
         self.weights.apply(update)

@@ -36,6 +36,25 @@ class Linear(nn.Module):
         return y[None]
 
 
+class GatedMLP(nn.Module):
+    """down(silu(gate(x)) * up(x)). In the last layer, only the output for each chunk's last token is ever read."""
+
+    def __init__(self, current: Pass, gate: str, up: str, down: str, is_last: bool) -> None:
+        super().__init__()
+        self.current, self.gate, self.up, self.down, self.is_last = current, gate, up, down, is_last
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch = self.current.batch
+        if self.is_last and batch.longest > 1:
+            read = self._apply_to(x[0, batch.last_tokens], batch.last_owners)
+            return x.new_zeros(x.shape).index_copy_(1, batch.last_tokens, read[None])
+        return self._apply_to(x[0], batch.owners)[None]
+
+    def _apply_to(self, x: Tensor, owners: Owners) -> Tensor:
+        population = self.current.population
+        return population.multiply(self.down, population.gated(self.gate, self.up, x, owners), owners)
+
+
 class RMSNorm(nn.Module):
     """Qwen3.5 stores most of its gains less an `offset` of 1."""
 

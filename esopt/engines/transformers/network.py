@@ -14,6 +14,7 @@ from esopt.engines.transformers import layers
 from esopt.engines.transformers.batch import Batch, Chunk
 from esopt.engines.transformers.cache import Cache
 from esopt.engines.transformers.graphs import Graphs, filled
+from esopt.engines.transformers.operations import tokens_run_fastest
 from esopt.engines.transformers.population import Population
 from esopt.es.update import Member
 from esopt.es.weights import Weights
@@ -38,8 +39,8 @@ class Network:
         self._kernels = weights.noise.kernels
         operations = import_module(f"{__package__}.{'kernels' if self._kernels else 'operations'}")
         self.population, self.cache = Population(weights, operations), Cache(model)
-        # Tokens of one member from which forming its matrices costs less than multiplying twice.
-        self.span_tokens = 1024 if model.device.type == "cuda" else 24
+        # Tokens of one member from which forming its matrices costs less than applying its noise to each token.
+        self.span_tokens, self.low_rank_span_tokens = (1024, 2048) if model.device.type == "cuda" else (24, math.inf)
         self._current = layers.Pass(operations, self.population, self.cache)
         self.records_graphs, self._graphs = model.device.type == "cuda", Graphs()
         self._names = {id(tensor): stored_name(name) for name, tensor in model.named_parameters()}
@@ -47,6 +48,7 @@ class Network:
         self._config._attn_implementation = ATTENTION
         self._embedding = model.model.embed_tokens.weight
         self._rotary = model.model.rotary_emb
+        self._last_mlp = model.model.layers[-1].mlp
         self._layers = [self._stand_in(layer) for layer in model.model.layers]
         self._norm, self._head = self._stand_in(model.model.norm), self._stand_in(model.lm_head)
 
@@ -61,13 +63,14 @@ class Network:
         if self.cache.tokens.allocate() | self.cache.states.allocate():
             self._graphs = Graphs()
         decoding = self._kernels and all(len(chunk.tokens) == 1 for chunk in chunks)
-        rows, span_tokens = (filled(chunks), math.inf) if decoding else (chunks, self.span_tokens)
+        span_tokens = self.low_rank_span_tokens if self.population.rank else self.span_tokens
+        rows, span_tokens = (filled(chunks), math.inf) if decoding else (chunks, span_tokens)
         batch = Batch(rows, span_tokens, self.population.size, like=self._embedding)
         tokens = batch.tokens
         if chosen is not None:
             tokens = tokens.where(tokens >= 0, chosen[(~tokens).clamp(min=0)])
         hidden = self.population.lookup(self._names[id(self._embedding)], tokens, batch.owners)
-        hidden = (hidden.T.contiguous().T if hidden.is_cpu else hidden)[None]  # the layout that `linear` keeps
+        hidden = (hidden.T.contiguous().T if tokens_run_fastest(hidden) else hidden)[None]
         if decoding and self.records_graphs:
             hidden = self._graphs.run(self._through_layers, hidden, batch)
         else:
@@ -92,6 +95,9 @@ class Network:
         if "RMSNorm" in kind:
             offset = int(kind == "Qwen3_5RMSNorm")
             return layers.RMSNorm(self._current, self._names[id(module.weight)], self._config.rms_norm_eps, offset)
+        if kind.endswith("MLP") and self._config.hidden_act == "silu" and module.up_proj.bias is None:
+            gate, up, down = (self._names[id(p.weight)] for p in (module.gate_proj, module.up_proj, module.down_proj))
+            return layers.GatedMLP(self._current, gate, up, down, is_last=module is self._last_mlp)
         shell = copy.copy(module)
         shell._modules = {name: self._stand_in(child) for name, child in module.named_children()}
         shell.training = False

@@ -10,19 +10,23 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention, silu, softplus
 
 from esopt.engines.transformers.batch import Batch, Owners
-from esopt.es.noise import Window
+from esopt.es.noise import Factors, Window
 
 
 def per_token(values: Tensor, owners: Owners) -> Tensor:
     """[members or 1, n] -> [tokens or 1, n]"""
     if len(values) == 1:
         return values
-    return linear(owners.one_hot.float(), values.T) if values.is_cpu else values[owners.members]
+    return linear(owners.one_hot, values.T) if values.is_cpu and owners.dtype == torch.float32 else values[owners.members]
+
+
+def tokens_run_fastest(x: Tensor) -> bool:
+    """Whether activations are stored transposed. In float32 on a CPU, that makes the products faster."""
+    return x.is_cpu and x.dtype == torch.float32
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
-    """x @ weight.T. On a CPU the transposed product is faster for the few hundred rows of a typical pass."""
-    return (weight @ x.T).T if x.is_cpu else x @ weight.T
+    return (weight @ x.T).T if tokens_run_fastest(x) else x @ weight.T
 
 
 def multiply_twice(x: Tensor, weight: Tensor, windows: Sequence[Window], sigma: Tensor, owners: Owners) -> Tensor:
@@ -39,6 +43,25 @@ def form(weight: Tensor, window: Window, sigma: Tensor, member: int, out: Tensor
     rows, gaussian, row_signs, column_signs = window
     torch.mul(gaussian, column_signs[member], out=out[rows])
     torch.addcmul(weight[rows], out[rows], row_signs[member, :, None], value=sigma.item(), out=out[rows])
+
+
+def add_low_rank(y: Tensor, x: Tensor, factors: Factors, owners: Owners) -> Tensor:
+    """y += (x s) r^T for the first len(x) tokens. Each is projected on every member's s, and keeps its own."""
+    projected = linear(x, factors.right.flatten(0, 1))
+    projected.unflatten(1, factors.right.shape[:2]).mul_(owners.one_hot[: len(x), :, None])
+    return y.addmm_(projected, factors.left.flatten(0, 1))
+
+
+def form_low_rank(weight: Tensor, factors: Factors, member: int, out: Tensor) -> None:
+    torch.addmm(weight, factors.left[member].T, factors.right[member], out=out)
+
+
+def gated(
+    gate: Tensor, up: Tensor, x: Tensor, gate_factors: Factors | None, up_factors: Factors | None, owners: Owners
+) -> Tensor:
+    """silu(gate) * up, in place of `gate`. Either product of x first gains the low-rank noise that it has."""
+    gate = add_low_rank(gate, x, gate_factors, owners) if gate_factors else gate
+    return silu(gate, inplace=True).mul_(add_low_rank(up, x, up_factors, owners) if up_factors else up)
 
 
 def normalise(x: Tensor, gains: Tensor, offset: int, eps: float, gate: Tensor | None, owners: Owners) -> Tensor:
@@ -63,7 +86,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, scale: float, batch: B
             folded.flatten(2, 3),
             _rows(keys, group.context).transpose(1, 2),
             _rows(values, group.context).transpose(1, 2),
-            attn_mask=group.visible.repeat(1, sharing, 1)[:, None],
+            attn_mask=group.mask(sharing, queries.dtype),
             scale=scale,
         )
         group.unpad(attended.unflatten(2, (sharing, width)).permute(0, 3, 1, 2, 4).flatten(2, 3), mixed)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from esopt.engines.transformers.batch import Owners
-from esopt.engines.transformers.operations import linear
-from esopt.es.noise import Window, factors, gaussians, signs_of
+from esopt.engines.transformers.operations import linear, tokens_run_fastest
+from esopt.es.noise import Factors, Window, factors, gaussians, signs_of
 from esopt.es.update import Member
 from esopt.es.weights import Weights
 
@@ -26,14 +26,14 @@ class Population:
         members = [member for member in served if member]
         table, seeds = members[0].table if members else None, [member.seed for member in members]
         self.size, self.sigma = len(served), members[0].sigma if members else 0.0
-        covered = set(self._weights.covered(members[0].parameters)) if members else set()
-        rank = members[0].rank if members else 0
+        covered = set(self._weights.covered(members[0].parameters, members[0].focus)) if members else set()
+        rank = self.rank = members[0].rank if members else 0
         layout = len(members), covered, rank, table and (table.size, self._weights.noise.fill(table).data_ptr())
         if moved := layout != self._layout:
             self._layout = layout
             self._kept: dict[object, Tensor] = {}
         self._windows: dict[str, list[Window]] = {}
-        self._factors: dict[str, tuple[Tensor, Tensor]] = {}  # the first of each pair carries sigma / sqrt(k)
+        self._factors: dict[str, Factors] = {}  # the left one carries sigma / sqrt(k)
         self.small: dict[str, Tensor] = {}  # [members, ...] in float32, where sigma is not lost beside a weight of 1
         # A CUDA graph would record a number for good, so kernels read sigma from the device.
         where = self._weights.noise.device if self._weights.noise.kernels else "cpu"
@@ -42,14 +42,16 @@ class Population:
         for name, tensor in self._weights.tensors.items():
             if tensor.ndim != 2:
                 values = tensor.to(torch.float32, copy=True)[None]
-                if members:
+                if name in covered:
                     noise = gaussians(seeds, name, 0, tensor.numel(), tensor.device)
-                    values = values + noise.mul_(steps * (name in covered)).view(-1, *tensor.shape)
+                    values = values + noise.mul_(steps).view(-1, *tensor.shape)
                 self.small[name] = self._keep(name, values)
             elif rank and name in covered:
                 left, right = factors(members, name, tensor.shape, tensor.device)
-                left, right = left.mul_(self.sigma / rank**0.5).to(tensor.dtype), right.to(tensor.dtype)
-                self._factors[name] = self._keep((name, "left"), left), self._keep((name, "right"), right)
+                self._factors[name] = Factors(
+                    self._keep((name, "left"), left.mul_(self.sigma / rank**0.5).to(tensor.dtype).contiguous()),
+                    self._keep((name, "right"), right.to(tensor.dtype).contiguous()),
+                )
             elif table and name in covered:
                 self._windows[name] = [
                     Window(
@@ -78,23 +80,34 @@ class Population:
 
     def multiply(self, name: str, x: Tensor, owners: Owners) -> Tensor:
         """[tokens, columns] -> [tokens, rows]"""
-        weight, windows = self._weights.tensors[name], self._windows.get(name)
-        if name in self._factors:  # y = x W^T + (x s_i) r_i^T: project on every member's s, and keep the token's own
-            left, right = self._factors[name]
-            projected = linear(x, right.flatten(0, 1))
-            projected.unflatten(1, right.shape[:2]).mul_(owners.one_hot[..., None])
-            return linear(x, weight).addmm_(projected, left.flatten(0, 1))
-        if not windows:
+        weight = self._weights.tensors[name]
+        if name not in self._factors and name not in self._windows:
             return linear(x, weight)
         if not owners.spans:
-            return self._operations.multiply_twice(x, weight, windows, self._sigma, owners)
-        y = x.new_empty(len(weight), len(x)).T if x.is_cpu else x.new_empty(len(x), len(weight))
+            return self._multiply_mixed(name, x, owners)
+        y = x.new_empty(len(weight), len(x)).T if tokens_run_fastest(x) else x.new_empty(len(x), len(weight))
         if mixed := owners.mixed:
-            y[:mixed] = self._operations.multiply_twice(x[:mixed], weight, windows, self._sigma, owners)
+            y[:mixed] = self._multiply_mixed(name, x[:mixed], owners)
         # With many tokens of one member it is cheaper to form that member's matrix and multiply once.
         formed = torch.empty_like(weight)
         for member, span in owners.spans:
-            for window in windows:
+            if name in self._factors:
+                self._operations.form_low_rank(weight, self._factors[name], member, formed)
+            for window in self._windows.get(name, ()):
                 self._operations.form(weight, window, self._sigma, member, formed)
             torch.mm(x[span], formed.T, out=y[span])
         return y
+
+    def gated(self, gate: str, up: str, x: Tensor, owners: Owners) -> Tensor:
+        """silu(x gate^T) * (x up^T). This reads both products anyway, so it adds their low-rank noise on the way."""
+        products = [
+            linear(x, self._weights.tensors[name]) if name in self._factors else self.multiply(name, x, owners)
+            for name in (gate, up)
+        ]
+        return self._operations.gated(*products, x, self._factors.get(gate), self._factors.get(up), owners)
+
+    def _multiply_mixed(self, name: str, x: Tensor, owners: Owners) -> Tensor:
+        weight = self._weights.tensors[name]
+        if name in self._factors:
+            return self._operations.add_low_rank(linear(x, weight), x, self._factors[name], owners)
+        return self._operations.multiply_twice(x, weight, self._windows[name], self._sigma, owners)

@@ -1,7 +1,9 @@
 """Our requests as vLLM's. It samples the tokens, and our own rule ends the replies."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind
 
@@ -68,3 +70,20 @@ class VllmDecoder:
     def abandon(self) -> None:
         """Nothing may go on decoding once the weights are another member's."""
         self._llm.abort_request(list(self._drafts))
+
+
+def predictions(llm: Any, tokens: Sequence[int], salt: str) -> np.ndarray:
+    """vLLM names only the likeliest tokens, so the probability that is left is spread evenly over the others."""
+    model = llm.vllm_config.model_config
+    size = model.get_vocab_size()
+    count = min(model.max_logprobs if model.max_logprobs > 0 else size, size - 1)
+    parameters = SamplingParams(temperature=0, max_tokens=1, logprobs=count, prompt_logprobs=count, detokenize=False)
+    llm.add_request(salt, {"type": "token", "prompt_token_ids": list(tokens), "cache_salt": salt}, parameters)
+    while not (finished := [output for output in llm.step() if output.finished]):
+        pass
+    table = np.empty((len(tokens), size), np.float32)
+    for row, named in zip(table, [*finished[0].prompt_logprobs[1:], *finished[0].outputs[0].logprobs], strict=True):
+        values = np.array([entry.logprob for entry in named.values()])
+        row[:] = np.log(max(1 - np.exp(values).sum(), 1e-9) / max(size - len(named), 1))
+        row[list(named)] = values
+    return table

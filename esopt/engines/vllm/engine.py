@@ -68,6 +68,12 @@ class VllmEngine(LocalEngine):
         select(parameters, self._call("shapes")[0])
         return parameters
 
+    def predict(self, tokens: Sequence[int]) -> Any:
+        from esopt.engines.vllm.decoder import predictions
+
+        self._serve(None)
+        return predictions(self.llm, tokens, str(next(self._salts)))
+
     def apply(self, update: Update) -> None:
         address = self.publish()  # so that every rank reads the master that rank 0 is about to write
         self.follow(address)
@@ -123,6 +129,7 @@ def _start(checkpoint: Checkpoint, config: Config) -> Any:
         "enable_prefix_caching": True,
         "language_model_only": True,
         "disable_log_stats": True,
+        "max_logprobs": 1024,  # for `predict`
     }
     fixed = {
         "model": str(checkpoint.folder),

@@ -31,7 +31,7 @@ class HostWeights(Weights):
         self.tensors = self._given = self._backup
 
     def of(self, member: Member | None) -> Iterator[tuple[str, Tensor]]:
-        covered = set(self.covered(member.parameters)) if member else set()
+        covered = set(self.covered(member.parameters, member.focus)) if member else set()
         for name, tensor in self.tensors.items():
             if member and name in covered:
                 tensor = tensor.to(self.noise.device, copy=True)
