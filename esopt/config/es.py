@@ -20,9 +20,9 @@ class ESConfig:
     sigma: float = positive(1e-3)
     sigma_end: float | None = number(None, 0)  # None: a quarter of sigma
     alpha: float = number(5e-4, 0)
-    noise: str = one_of("shared", "independent", "low_rank")
+    noise: str = one_of("low_rank", "shared", "independent")
     common_sampling: bool = True  # members sample a problem with one seed, so only their weights set them apart
-    alpha_end: float | None = number(None, 0)  # None: alpha stays as it is
+    alpha_decay: float = number(0.0, 0, 1)  # the share of alpha that is gone by the last generation
     rank: int = number(1, 1, 64)  # of a member's `low_rank` noise on each matrix
     focus: int = number(0, 0, 256)  # the input directions of each matrix that `low_rank` noise reads; 0: all
     shaping: str = text("z_score", "code")  # or rank, or module:function
@@ -41,7 +41,7 @@ class ESConfig:
 
     @property
     def decays(self) -> bool:
-        return self.sigma_end != self.sigma or self.alpha_end not in (None, self.alpha)
+        return self.sigma_end != self.sigma or self.alpha_decay > 0
 
     def check(self) -> None:
         if self.mirrored and self.population % 2:

@@ -77,7 +77,9 @@ class Factors(NamedTuple):
     right: Tensor  # [members, k, columns]
 
 
-def factors(members: Sequence[Member], name: str, shape: torch.Size, device: torch.device, focused: bool = True) -> Factors:
+def factors(
+    members: Sequence[Member], name: str, shape: torch.Size, device: torch.device, focused: bool = True
+) -> Factors:
     """Of `low_rank` noise. With a focus but not `focused`, the right factor holds the signs of its directions."""
     rank, basis = members[0].rank, members[0].focus.bases[name] if members[0].focus else None
     rows, count = shape[0], shape[0] + (shape[1] if basis is None else len(basis))
@@ -149,7 +151,10 @@ class Noise:
         if rank and len(shape) == 2:
             left, right = factors(members, name, shape, self.device)
             exact = torch.float64 if members[0].focus else torch.float32  # a focused factor has 24 bits, a sign one
-            weighted_rows, right = (left * weights[:, None, None]).flatten(0, 1).T.to(exact), right.flatten(0, 1).to(exact)
+            weighted_rows, right = (
+                (left * weights[:, None, None]).flatten(0, 1).T.to(exact),
+                right.flatten(0, 1).to(exact),
+            )
             for rows in stretches(shape[0], self.device, shape[1]):
                 total = (weighted_rows[rows] @ right).float().flatten()
                 yield slice(rows.start * shape[1], rows.stop * shape[1]), total.mul_(rank**-0.5) if rank > 1 else total

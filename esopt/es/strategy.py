@@ -71,7 +71,7 @@ def cosine_sigma(config: ESConfig, completed: int) -> float:
 
 
 def cosine_alpha(config: ESConfig, completed: int) -> float:
-    return _cosine(config.alpha, config.alpha if config.alpha_end is None else config.alpha_end, config, completed)
+    return _cosine(config.alpha, config.alpha * (1 - config.alpha_decay), config, completed)
 
 
 def _cosine(start: float, end: float, config: ESConfig, completed: int) -> float:

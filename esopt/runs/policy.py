@@ -69,7 +69,7 @@ class Policy:
             check(engine.chat)
         else:
             raise EsoptError(f"An engine must inherit from esopt.Engine, and {type(engine).__name__} does not.")
-        self.engine, self._skill, self.generation, self._history = engine, config.skill, 0, history
+        self.engine, self._skill, self.generation, self.history = engine, config.skill, 0, history
         self.fixed_skill: str | None = None  # replaces the history's skills
         self.base = {"name": config.model.name, "revision": None, "dtype": config.model.dtype, **engine.base}
         if history is not None:
@@ -103,7 +103,7 @@ class Policy:
         return Rollout(self.engine, task, environments, sampling)
 
     def advance(self, generation: int) -> None:
-        records = self._history.records[self.generation : generation] if self._history else []
+        records = self.history.records[self.generation : generation] if self.history else []
         for record in tqdm(records, "Replaying the history", leave=False, disable=len(records) < 2 or None):
             self.apply(record)
         if records and isinstance(records[-1], Snapshot):
@@ -118,8 +118,8 @@ class Policy:
     def _load(self, snapshot: Snapshot) -> None:
         from esopt.runs.tensor_files import load_tensors
 
-        assert self._history is not None
-        path, what = self._history.weights_path(snapshot.generation), f"the weights of generation {snapshot.generation}"
+        assert self.history is not None
+        path, what = self.history.weights_path(snapshot.generation), f"the weights of generation {snapshot.generation}"
         if not path.exists():
             raise EsoptError(f"Cannot load {what}: there is no {path}.")
         load_tensors(dict(self.model.named_parameters()), [path], what)

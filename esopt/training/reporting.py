@@ -32,7 +32,9 @@ class Summary:
         failed = f" {self.failed_episodes} episodes failed; train.csv has the reasons." if self.failed_episodes else ""
         generations = f"{self.after.generation} generation{'s' * (self.after.generation != 1)}"
         drift = self.after.drift
-        drifted = "" if drift is None else f"  drift   {drift:.3g} nats a token from the base model, on unrelated text\n"
+        drifted = (
+            "" if drift is None else f"  drift   {drift:.3g} nats a token from the base model, on unrelated text\n"
+        )
         return (
             f"Trained {generations} in {timedelta(seconds=round(self.seconds))}.{failed}\n"
             f"  before  {self.before}\n"

@@ -1,1 +1,1 @@
-"""The quickstart on several seeds, timed as a user would run it."""
+"""Time to success on the quickstart, for ES and GRPO, and the comparisons from which the defaults were chosen."""

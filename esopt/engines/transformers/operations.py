@@ -17,7 +17,9 @@ def per_token(values: Tensor, owners: Owners) -> Tensor:
     """[members or 1, n] -> [tokens or 1, n]"""
     if len(values) == 1:
         return values
-    return linear(owners.one_hot, values.T) if values.is_cpu and owners.dtype == torch.float32 else values[owners.members]
+    return (
+        linear(owners.one_hot, values.T) if values.is_cpu and owners.dtype == torch.float32 else values[owners.members]
+    )
 
 
 def tokens_run_fastest(x: Tensor) -> bool:

@@ -7,4 +7,14 @@ from esopt.engines.transformers.kernels.flipout import form, multiply_twice
 from esopt.engines.transformers.kernels.low_rank import add_low_rank, form_low_rank, gated
 from esopt.engines.transformers.kernels.norm import normalise
 
-__all__ = ["add_low_rank", "attend", "convolve", "delta_rule", "form", "form_low_rank", "gated", "multiply_twice", "normalise"]
+__all__ = [
+    "add_low_rank",
+    "attend",
+    "convolve",
+    "delta_rule",
+    "form",
+    "form_low_rank",
+    "gated",
+    "multiply_twice",
+    "normalise",
+]

@@ -1,0 +1,78 @@
+"""What is run for each table at each scale, as arguments of `esopt train`."""
+
+from dataclasses import dataclass, replace
+
+from experiments.settings import TUNING_SEED, VALIDATION, Settings
+
+
+@dataclass(frozen=True)
+class Contender:
+    settings: Settings
+    seeds: int
+    every: int = 0  # in the race: the generations between two points of its curve
+    commit: str = ""  # in the race: a release, which runs in place of this checkout
+
+
+FIRST_SEED = {"race": 0, "tuning": TUNING_SEED, "defaults": TUNING_SEED}
+SMALL, LARGER = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
+
+# The race runs the quickstart's preset. The other tables spell it out, since it was chosen from them.
+_RACE = {
+    "es": Contender({}, 5, every=8),
+    "grpo": Contender({"method": "grpo", "eval.every": 2}, 5),
+    "es_focus": Contender({"es.focus": 32}, 5),
+    "es_float32": Contender({"model.dtype": "float32"}, 1),
+    "es_0.1": Contender({}, 1, commit="b4bd274"),
+}
+
+_TUNED: Settings = VALIDATION | {"model.dtype": "bfloat16", "eval.episodes": 128, "eval.every": 0}
+_CLUES: Settings = {"preset": "null", "sampling.max_tokens": 4, "sampling.temperature": 0.0} | _TUNED
+
+
+def _steps(sigma: float, alpha: float, decay: float = 0.0) -> Settings:
+    return {"es.sigma": sigma, "es.sigma_end": sigma, "es.alpha": alpha, "es.alpha_decay": decay}
+
+
+def _split(population: int, batch: int, generations: int) -> Settings:
+    return {"es.population": population, "es.batch": batch, "es.generations": generations}
+
+
+def _grpo(rate: float, group: int, batch: int, generations: int) -> Settings:
+    sizes = {"rl.group": group, "rl.batch": batch, "rl.generations": generations}
+    lean = {"rl.kl": 0.0, "rl.gradient_checkpointing": False, "rl.keep": "last"}
+    return _CLUES | {"method": "grpo", "rl.learning_rate": rate} | sizes | lean
+
+
+_ES = _CLUES | {"es.noise": "low_rank", "es.parameters": "matrices"} | _split(16, 2, 46) | _steps(8e-3, 2e-2, 0.9)
+_TUNING = {
+    "es_steady_alpha": Contender(_ES | _steps(8e-3, 1.2e-2), 2),
+    "es_falling_alpha": Contender(_ES, 2),
+    "es_larger_alpha": Contender(_ES | _steps(8e-3, 3e-2, 0.9), 2),
+    "es_larger_sigma": Contender(_ES | _steps(1.1e-2, 2e-2, 0.9), 2),
+    "es_mirrored": Contender(_ES | {"es.mirrored": True}, 2),
+    "es_8_members_4_problems": Contender(_ES | _split(8, 4, 52) | _steps(8e-3, 1.6e-2, 0.9), 2),
+    "es_32_members": Contender(_ES | _split(32, 2, 24) | _steps(8e-3, 4e-2, 0.9), 2),
+    "es_telling_problems": Contender(
+        _ES | {"task": "custom", "task.env": "experiments.quickstart.telling:TellingClues"}, 2
+    ),
+    "grpo_1e-5": Contender(_grpo(1e-5, 8, 2, 4), 2),
+    "grpo_3e-5": Contender(_grpo(3e-5, 8, 2, 4), 2),
+    "grpo_1e-4": Contender(_grpo(1e-4, 8, 2, 4), 2),
+    "grpo_groups_of_4": Contender(_grpo(3e-5, 4, 4, 4), 2),
+    "grpo_8_episodes": Contender(_grpo(3e-5, 4, 2, 7), 2),
+    "grpo_8_episodes_2e-5": Contender(_grpo(2e-5, 4, 2, 7), 2),
+    "grpo_temperature_0.7": Contender(_grpo(3e-5, 8, 2, 4) | {"rl.temperature": 0.7}, 2),
+    "grpo_2_steps": Contender(_grpo(2e-5, 8, 2, 4) | {"rl.minibatch": 24}, 2),
+}
+
+_BRIEF: Settings = {"eval.episodes": 2, "es.population": 2, "rl.group": 2}
+_BRIEF |= {f"{section}.{key}": 1 for section in ("es", "rl") for key in ("generations", "batch")}
+_DESK = {"race": _RACE, "tuning": _TUNING}
+_SMOKE = {"race": ("es",), "tuning": ("es_telling_problems",)}
+SCALES = {
+    "desk": _DESK,
+    "smoke": {
+        table: {n: replace(_DESK[table][n], settings=_DESK[table][n].settings | _BRIEF, seeds=1) for n in names}
+        for table, names in _SMOKE.items()
+    },
+}
