@@ -42,12 +42,8 @@ def configure(*arguments: str) -> Config:
         raise EsoptError(f"task must be one of {', '.join(TASKS)}, not {task}.")
     kind, of_method = find_method(choices.get("method") or files.get("method") or saved.get("method", "es"), folders)
     asks_for_files = parsed.config_name or choices.keys() - {"task", "method"}
-    if (
-        not (saved or asks_for_files)
-        and task == "clues"
-        and typed.get("model.name", QUICKSTART_MODEL) == QUICKSTART_MODEL
-    ):
-        layers.insert(0, compose((), {"preset": "quickstart"}))
+    if task == "clues" and not (saved or asks_for_files):
+        layers.insert(0, _quickstart(typed.get("model.name", QUICKSTART_MODEL)))
 
     defaults = kind(task=TASKS[task]())
     known = dict(settings_of(defaults))
@@ -72,6 +68,14 @@ def configure(*arguments: str) -> Config:
         own = " and ".join(f"{section}.*" for section in config.sections)
         log.warning(f"method={config.method} trains with {own}, so {', '.join(unread)} will not affect training.")
     return config
+
+
+def _quickstart(model: str) -> dict[str, Any]:
+    """Its sizes suit any model. Its steps are several times too large for most."""
+    preset = compose((), {"preset": "quickstart"})
+    if model != QUICKSTART_MODEL:
+        del preset["es"]["sigma"], preset["es"]["alpha"], preset["rl"]["learning_rate"]
+    return preset
 
 
 def setting_of(key: str, folders: Sequence[Path] = ()) -> Setting | None:

@@ -65,7 +65,8 @@ def _compose(path: tuple[Path, ...], choices: tuple[tuple[str, str], ...], prima
     defaults = ["_self_", *first, *filter(None, [primary]), *last]
     ConfigStore.instance().store(name := f"esopt-{digest(defaults)}", {"defaults": defaults})
     with warnings.catch_warnings(action="ignore"):  # about the order of Hydra 1.0
-        tree = loader.load_configuration(name, [f"{g}={option}" for g, option in choices], RunMode.RUN, False)
+        overrides = [f"{group}={'[]' if option == 'null' else option}" for group, option in choices]
+        tree = loader.load_configuration(name, overrides, RunMode.RUN, False)
     settings: Any = OmegaConf.to_container(tree)
     del settings["hydra"]
     for group in ("method", *LAST):  # with or without `# @package _global_`

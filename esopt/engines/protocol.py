@@ -85,7 +85,7 @@ class Engine(Protocol):
         return name
 
     def predict(self, tokens: Sequence[int]) -> "np.ndarray | None":
-        """[tokens, vocabulary]: the unperturbed model's log-probabilities for what follows each token, if it can say."""
+        """[tokens, vocabulary]: the unperturbed model's log-probabilities after each token, if it can say."""
         return None
 
     def peaks(self) -> dict[str, int]:
