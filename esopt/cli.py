@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
@@ -20,14 +21,14 @@ Full-parameter fine-tuning of LLM agents by evolution strategies.
   esopt train [key=value ...]         train; no arguments: the quickstart. The same run_dir again resumes.
   esopt train -m key=a,b ...          sweep: one run for each combination
   esopt eval run_dir=DIR              score a run (generation=N|best|last), or model.name=...
-  esopt export run_dir=DIR out=DIR    write a generation as an ordinary model folder
-  esopt probe [sigmas=[a,b,c]]        one generation at several sigmas, to see which suits
+  esopt export run_dir=DIR out=DIR    write a generation as an ordinary model folder (with es.focus: adapter=true)
+  esopt probe [sigmas=[a,b,c]]        one generation at several sigmas, to choose sigma and alpha
   esopt play task=... [problem=N]     play by hand, or watch model.name=... or run_dir=... play
 
 Common keys: run_dir seed preset model.name model.dtype task(clues|sudoku|gym|prompts) task.horizon
-  es.population es.generations es.batch es.sigma es.sigma_end es.alpha es.noise(shared|low_rank|...)
+  es.population es.generations es.batch es.sigma es.sigma_end es.alpha es.noise(low_rank|shared|...)
   sampling.max_tokens sampling.temperature eval.episodes eval.every
-Variants: es.shaping(z_score|rank) es.mirrored es.anchor es.parameters es.strategy
+Variants: es.shaping(z_score|rank) es.mirrored es.alpha_decay es.focus es.anchor es.parameters es.strategy
 Other methods: method=NAME, with settings of their own that --cfg shows
 More hardware: engine=vllm workers=N cluster=ADDRESS, and for a sweep hydra/launcher=submitit_slurm
 Your own environment: task=gym task.env=my_module:MyEnv
@@ -37,7 +38,7 @@ Add --cfg to print the settings instead of running. Hydra's groups, --config-dir
 OWN_KEYS = {
     "train": (),
     "eval": ("generation",),
-    "export": ("generation", "out"),
+    "export": ("generation", "out", "adapter"),
     "probe": ("generation", "sigmas"),
     "play": ("generation", "problem"),
 }
@@ -108,7 +109,10 @@ def _run(command: str, arguments: list[str]) -> int:
             raise EsoptError("export needs out=DIR.")
         print(f"Wrote {esopt.export(config, **own)}")
     elif command == "probe":
-        print(esopt.probe(config, **own))
+        print(probe := esopt.probe(config, **own))
+        if probe.settings and not config.run_dir:  # a run cannot change its steps
+            given.update({key: f"{value:g}" for key, value in probe.settings.items()})
+            print(f"  {shlex.join(['esopt', 'train', *parsed.words])}")
     else:
         from esopt.commands.play import play
 

@@ -70,6 +70,7 @@ def arguments(model_folder):
         "run_dir=run",
         f"model.name={model_folder()}",
         "model.device=cpu",
+        "model.dtype=float32",
         "task=gym",
         f"task.env={ENVS}:Letters",
         "task.processes=1",

@@ -1,4 +1,4 @@
-"""Writes a generation as an ordinary model folder."""
+"""Writes a generation as an ordinary model folder, or as an adapter."""
 
 import os
 import shutil
@@ -13,6 +13,7 @@ from esopt.config import Config
 from esopt.engines.model_files import SKILL, download_side_files
 from esopt.errors import EsoptError
 from esopt.io import exclusive
+from esopt.runs.history import Record
 from esopt.runs.policy import Policy, base_model
 from esopt.seeds import digest
 from esopt.training.evaluation import as_config, choose, chosen_skill
@@ -20,28 +21,43 @@ from esopt.training.evaluation import as_config, choose, chosen_skill
 RUN_FOLDERS = ("weights", "state", "episodes", "tensorboard")  # training writes and deletes in these
 
 
-def export(run: Config | str | Path, out: str | Path, generation: int | str = "last", skill: str | None = None) -> Path:
-    """The base model's folder with the trained weights, which loads in the run's dtype."""
+def export(
+    run: Config | str | Path,
+    out: str | Path,
+    generation: int | str = "last",
+    skill: str | None = None,
+    adapter: bool = False,
+) -> Path:
+    """The base model's folder with the trained weights, which loads in the run's dtype. Or else a PEFT adapter."""
     config, out = as_config(run), Path(out).expanduser()
     # Finding the best generation replays the history, so it waits until all else has been checked.
     history, _ = choose(config, 0 if generation == "best" else generation)
     if history is None:
         raise EsoptError("export needs run_dir=DIR.")
+    if not isinstance(adapter, bool):
+        raise EsoptError(f"adapter must be true or false, not {adapter}.")
+    if adapter and not history.focus:
+        raise EsoptError("Only what was trained with es.focus is an adapter. For the whole model, leave out adapter.")
     with _drafted(out, history.path.parent) as draft:
+        from esopt.engines.adapter_writer import write_adapter
         from esopt.engines.checkpoint import Checkpoint
         from esopt.engines.model_writer import most_bytes, write_model
 
         checkpoint = Checkpoint(base_model(config, history))
-        if checkpoint.revision:
+        if checkpoint.revision and not adapter:
             download_side_files(checkpoint.name, checkpoint.revision)
-        if (size := most_bytes(checkpoint)) > (free := shutil.disk_usage(draft).free):
+        if not adapter and (size := most_bytes(checkpoint)) > (free := shutil.disk_usage(draft).free):
             raise EsoptError(f"Cannot write {out}: it needs {size / 1e6:,.1f} MB, and {free / 1e6:,.1f} MB are free.")
         _, number = choose(config, generation)
-        policy = Policy(replace(config, engine="transformers", workers=1), history)
+        policy = Policy(replace(config, engine="transformers", workers=1), history)  # which checks the base model
         policy.fixed_skill = chosen_skill(config, skill)
         policy.advance(number)
         with _writing(out):
-            write_model(checkpoint, policy.model, draft)
+            if adapter and history.focus:
+                updates = [record.update for record in history.records[:number] if isinstance(record, Record)]
+                write_adapter(checkpoint, policy.model, history.focus, updates, draft)
+            else:
+                write_model(checkpoint, policy.model, draft)
             if policy.skill:
                 (draft / SKILL).write_text(policy.skill, encoding="utf-8")
     return out

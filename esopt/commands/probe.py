@@ -1,19 +1,22 @@
-"""One generation at each of several sigmas, with no update: which sigma suits this model and task?"""
+"""One generation at each of several sigmas, with no update: which sigma and alpha suit this model and task?"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, pstdev
 
-from esopt.config import Config
+from esopt.config import Config, ESConfig
 from esopt.errors import EsoptError
-from esopt.es.strategy import ES
+from esopt.es.strategy import ES, cosine_alpha
 from esopt.tasks.episode import Ending, member_rewards, without_lost_problems
 from esopt.training.diagnostics import Diagnostics, breakdown, has_collapsed, same_replies
 from esopt.training.evaluation import as_config, playing
 from esopt.training.progress import episode_bar
 
 SIGMAS = (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
+# An update is mostly a random step, of alpha / sqrt(G) on each weight. The presets that learn walk two or three sigmas
+# in a run, and ES at Scale's walks two. In a short run, no one step should leave the region that members explored.
+WALK, LONGEST_STEP = 2.0, 2.5  # in sigmas
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Trial:
 class Probe:
     base_reward: float
     trials: list[Trial]
+    es: ESConfig
 
     @property
     def suggestion(self) -> float | None:
@@ -36,9 +40,21 @@ class Probe:
         usable = [trial for trial in self.trials if trial.verdict == "usable"]
         return max(usable, key=lambda trial: trial.spread).sigma if usable else None
 
+    @property
+    def settings(self) -> dict[str, float]:
+        """The suggested sigma, and an alpha for this population and length of run. Sigma's schedule keeps its shape."""
+        es, sigma = self.es, self.suggestion
+        if not sigma:
+            return {}
+        unit = replace(es, alpha=1.0)
+        walk = (sum(cosine_alpha(unit, done) ** 2 for done in range(es.generations)) / es.population) ** 0.5
+        found = {"es.sigma": sigma, "es.alpha": float(f"{sigma * min(WALK / walk, LONGEST_STEP):.2g}")}
+        return found | ({"es.sigma_end": sigma * es.sigma_end / es.sigma} if es.sigma_end and es.sigma else {})
+
     def __str__(self) -> str:
+        suggested = " ".join(f"{key}={value:g}" for key, value in self.settings.items())
         advice = (
-            f"Try es.sigma={self.suggestion:g}. The paper sets es.alpha to about half of it."
+            f"Try {suggested}, for {self.es.generations} generations of {self.es.population} members."
             if self.suggestion
             else "No sigma gave a usable signal. Try other sigmas, a larger es.batch, or partial rewards."
         )
@@ -80,4 +96,4 @@ def probe(
             else:
                 verdict = "usable"
             trials.append(Trial(sigma, fmean(rewards), pstdev(rewards), changed, verdict))
-    return Probe(fmean(episode.reward for episode in base if episode.ending is not Ending.INFRASTRUCTURE), trials)
+    return Probe(fmean(episode.reward for episode in base if episode.ending is not Ending.INFRASTRUCTURE), trials, es)

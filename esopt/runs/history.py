@@ -49,7 +49,7 @@ class History:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.records: list[Line] = []
-        self.focuses: dict[str, Focus] = {}  # that the updates name
+        self.focus: Focus | None = None  # all its updates name the same
         content = path.read_bytes() if path.exists() else b""
         self.is_torn = False  # by a kill during the last write
         for number, line in enumerate(content.splitlines(keepends=True), 1):
@@ -81,9 +81,9 @@ class History:
     def append(self, record: Line) -> None:
         """The generation counts once this returns."""
         for part in record.update.sums if isinstance(record, Record) else ():
-            if part.focus and part.focus.name not in self.focuses:
+            if part.focus and part.focus != self.focus:
                 save_focus(part.focus, self.path.parent)
-                self.focuses[part.focus.name] = part.focus
+                self.focus = part.focus
         line = self._separator + json.dumps({"format": FORMAT} | _as_data(record), allow_nan=False).encode() + b"\n"
         with self.path.open("ab") as file:
             file.truncate(self._size)
@@ -106,10 +106,10 @@ class History:
     def _read_update(self, data: dict[str, Any]) -> Update:
         terms = []
         for part in data["sums"]:
-            if part["focus"] and part["focus"] not in self.focuses:
-                self.focuses[part["focus"]] = load_focus(part["focus"], self.path.parent)
+            if part["focus"] and not (self.focus and self.focus.name == part["focus"]):
+                self.focus = load_focus(part["focus"], self.path.parent)
             parameters = part["parameters"] if isinstance(part["parameters"], str) else tuple(part["parameters"])
-            named = {"table": _read_table(part["table"]), "focus": self.focuses.get(part["focus"])}
+            named = {"table": _read_table(part["table"]), "focus": part["focus"] and self.focus}
             terms += NoiseSum(**part | named | {"parameters": parameters}).terms
         return Update(terms, data["step_size"], data["anchor"])
 

@@ -29,7 +29,7 @@ class EvolutionTrainer(Trainer):
         es = self._es = replace(self.config.es, generations=self.origin.decay_generations)
         self._trainable = cache(lambda own: self.engine.trainable(es.tensors if own == "all" else own))
         self._trainable("all")  # a pattern that matches nothing is refused before any episode
-        self._focus = next(iter(self.history.focuses.values()), None)
+        self._focus = self.history.focus
         if es.focus and not self._focus:
             from esopt.training.focusing import focus_for  # which imports torch
 

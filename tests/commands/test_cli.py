@@ -2,6 +2,7 @@
 
 import io
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import esopt
 from esopt.cli import main
 from tests.support import ENVS, tiny
 
@@ -45,8 +47,13 @@ def test_members_that_collapse_are_reported(cli):
 
 def test_probe_tells_sigmas_apart(cli, arguments):
     shown = cli("probe", *arguments[1:], "sigmas=[1e-9,0.05]", "es.batch=8").out
-    assert re.search(r"1e-09.*0%  too small", shown) and "Try es.sigma=0.05" in shown
+    assert re.search(r"1e-09.*0%  too small", shown) and "Try es.sigma=0.05 es.alpha=0.12," in shown
     assert not Path("runs").exists()
+    command = shlex.split(shown.splitlines()[-1])
+    suggested = esopt.configure(*command[2:]).es
+    assert command[:2] == ["esopt", "train"] and (suggested.sigma, suggested.alpha, suggested.batch) == (0.05, 0.12, 8)
+    longer = esopt.probe(esopt.configure(*command[2:], "es.generations=100", "es.sigma_end=0.025"), [0.04])
+    assert longer.settings == pytest.approx({"es.sigma": 0.04, "es.alpha": 0.016, "es.sigma_end": 0.02})
 
 
 def test_playing_by_hand(cli, monkeypatch):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from esopt import Member
-from esopt.es.noise import Noise, gaussians
-from esopt.es.update import NoiseTable
+from esopt.es.noise import Noise, factors, gaussians, on_grid
+from esopt.es.update import Focus, NoiseTable
 from esopt.seeds import derive_seed
 from tests.support.reference import noise_of
 
@@ -89,10 +89,21 @@ def test_the_weighted_sum_is_the_sum_of_the_members(table):
         torch.testing.assert_close(total.view(shape), expected, atol=1e-5, rtol=0)
 
 
+def test_low_rank_factors_follow_their_definition():
+    words = splitmix64(derive_seed(3, "w", "factors"))
+    signs = [1.0 - 2 * (word >> bit & 1) for _, word in zip(range(3), words, strict=False) for bit in range(64)]
+    left, right = factors([Member(3, 1.0, rank=2)], "w", torch.Size([30, 41]), CPU)
+    assert torch.cat([left[0], right[0]], dim=1).flatten().tolist() == signs[:142]
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize(("rank", "golden"), [(1, "adb1476168c59031"), (3, "549b2c93495b2307")])
-def test_golden_values_of_low_rank_noise(rank, golden, device):
-    members = [Member(seed, 1.0, rank=rank) for seed in (1, 2, 2**53 - 1)]
+@pytest.mark.parametrize(
+    ("rank", "k", "golden"), [(1, 0, "c924ad7afbcc7d0e"), (3, 0, "445879f000bfd098"), (2, 32, "e17a0a969f690256")]
+)
+def test_golden_values_of_low_rank_noise(rank, k, golden, device):
+    basis = on_grid(gaussians(range(32), "basis", 0, 900, CPU) / 3).numpy()
+    focus = Focus.of({"model.layers.0.mlp.up_proj.weight": basis}) if k else None
+    members = [Member(seed, 1.0, rank=rank, focus=focus) for seed in (1, 2, 2**53 - 1)]
     noise = Noise(torch.device(device), torch.float32)
     parts = noise.weighted_sum(members, [0.3, -1.1, 0.8], "model.layers.0.mlp.up_proj.weight", torch.Size([700, 900]))
     assert sha256(torch.cat([part for _, part in parts]).cpu().numpy()).hexdigest()[:16] == golden

@@ -25,6 +25,6 @@ def model_of(engine, member):
     model = copy.deepcopy(engine.model).float().cpu()
     if member:
         for name, tensor in zip(engine.weights.tensors, model.parameters(), strict=True):
-            if name in engine.weights.covered(member.parameters):
+            if name in engine.weights.covered(member.parameters, member.focus):
                 tensor += member.sigma * noise_of(member, name, tensor.shape)
     return model

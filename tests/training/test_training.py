@@ -23,7 +23,7 @@ from tests.support import ENVS, FORMAT_1, tiny
 from tests.support.reference import noise_of
 from tests.support.runs import exported, same, table, wait_for
 
-KINDS = pytest.mark.parametrize("noise", ["shared", "independent"])
+KINDS = pytest.mark.parametrize("noise", ["shared", "independent", "low_rank"])
 
 
 @KINDS

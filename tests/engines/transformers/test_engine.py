@@ -9,6 +9,7 @@ import torch
 import esopt
 from esopt import ES, ESConfig, SamplingConfig
 from esopt.engines import Request
+from esopt.es.focus import find_focus
 from esopt.es.update import NoiseTable
 from tests.support import tiny
 from tests.support.reference import model_of
@@ -86,14 +87,30 @@ def test_mirrored_members_on_some_tensors_match_their_own_models(load, seen, arc
 
 
 @DEVICES
+@pytest.mark.parametrize("span_tokens", [60, 10**9], ids=["formed", "added"])
 @pytest.mark.parametrize(("architecture", "rank"), [*zip((*tiny.BATCHED, "mixtral"), (1, 3, 1, 2, 2), strict=True)])
-def test_low_rank_members_match_their_own_models(load, seen, architecture, rank, device):
+def test_low_rank_members_match_their_own_models(load, seen, architecture, rank, span_tokens, device):
     engine, members = load(architecture, device=device), [replace(m, rank=rank) for m in population(2, "low_rank")]
+    if engine.network:
+        engine.network.low_rank_span_tokens = span_tokens
     members = [*members, members[0].mirrored()][: engine.capacity(members[0])]
     assert len(members) == (3 if architecture in tiny.BATCHED else 1)
     converse(engine, members, episodes=2, turns=2)
     assert worst_error(engine, members, seen) < 3e-4
     assert worst_error(engine, [member.mirrored() for member in members], seen) > 0.5
+
+
+@DEVICES
+@pytest.mark.parametrize("architecture", ["llama", "qwen3_5", "mixtral"])
+def test_focused_members_match_their_own_models(load, seen, architecture, device):
+    engine = load(architecture, device=device)
+    layers = {f"{name}.weight": layer for name, layer in engine.model.named_modules() if name.endswith("_proj")}
+    focus = find_focus(engine.model, layers, [range(40), range(9, 30)], [range(100, 250)], 4)
+    members = [replace(member, focus=focus) for member in population(2, "low_rank")]
+    members = members[: engine.capacity(members[0])]
+    converse(engine, members, episodes=2, turns=1)
+    assert worst_error(engine, members, seen) < 3e-4
+    assert worst_error(engine, [member.mirrored() for member in members], seen) > 0.1
 
 
 @pytest.mark.parametrize("architecture", ["qwen2", "qwen3_5"])
@@ -241,8 +258,9 @@ def test_a_gpu_that_really_runs_out_of_memory_finishes_the_work(load, caplog):
 
 @DEVICES
 @pytest.mark.parametrize("architecture", ["llama", "qwen3_5"])
-def test_bfloat16_stays_close_to_float32(load, seen, architecture, device):
-    engine, members = load(architecture, "bfloat16", device), population(3)
+@pytest.mark.parametrize("noise", ["shared", "low_rank"])
+def test_bfloat16_stays_close_to_float32(load, seen, architecture, noise, device):
+    engine, members = load(architecture, "bfloat16", device), population(3, noise)
     converse(engine, members)
     models = [model_of(engine, member) for member in members]
     errors = [

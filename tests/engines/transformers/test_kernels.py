@@ -3,6 +3,7 @@
 import math
 from array import array
 from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,8 +12,9 @@ import torch
 from esopt import Member
 from esopt.engines.transformers import operations
 from esopt.engines.transformers.batch import Batch, Chunk
-from esopt.es.noise import Noise
-from esopt.es.update import NoiseTable
+from esopt.es.noise import Factors, Noise
+from esopt.es.update import NoiseTable, Update
+from esopt.es.weights import Weights
 
 SMALL = {"dtype": torch.float32, "tolerance": 1e-5, "hidden": 40, "heads": 6, "key_heads": 2, "head": 12, "state": 10}
 REAL = {
@@ -87,6 +89,21 @@ def test_shared_noise(case):
     compare(case, "form", weight, windows[1], sigma, 2, torch.zeros_like(weight))
 
 
+@pytest.mark.parametrize("rank", [1, 3])
+def test_low_rank_noise(case, rank):
+    rows, owners = 9216 if case.hidden > 99 else 50, batch_of(case, (2, 1, 2, 1)).owners
+    first, second = (Factors(case.random(3, rank, rows) / 9, case.random(3, rank, case.hidden)) for _ in range(2))
+    x, weight = case.random(6, case.hidden), case.random(rows, case.hidden)
+    compare(case, "add_low_rank", case.random(5, rows), x[:5], first, owners)
+    compare(case, "form_low_rank", weight, first, 2, torch.zeros_like(weight))
+    kernels = import_module("esopt.engines.transformers.kernels")
+    for noise in ((first, second), (None, second), (first, None), (None, None)):
+        gate, up = case.random(2, 6, rows)
+        wide = [factors and Factors(*(part.float() for part in factors)) for factors in noise]
+        expected = operations.gated(gate.float().clone(), up.float().clone(), x.float(), *wide, owners)
+        assert (kernels.gated(gate, up, x, *noise, owners) - expected).norm() < case.tolerance * expected.norm()
+
+
 @PASSES
 def test_attend(case, lengths):
     queries = case.random(case.heads, sum(lengths), case.head).transpose(0, 1)
@@ -125,3 +142,14 @@ def test_sums_of_gaussians_are_the_same_to_the_bit(kernel_device, monkeypatch):
         )
     )
     assert torch.equal(plain, fused)
+
+
+def test_the_master_weights_are_the_same_to_the_bit(kernel_device):
+    start = torch.randn(70, 61, generator=torch.Generator().manual_seed(0)).bfloat16()
+    plain, fused = Weights({"w": start.clone()}, Path()), Weights({"w": start.to(kernel_device)}, Path(), True)
+    for step_size in (1e-4, 0.3, 1e-3):
+        update = Update([(Member(seed, 1.0, rank=1), 0.7 - seed) for seed in range(3)], step_size)
+        plain.apply(update)
+        fused.apply(update)
+        assert torch.equal(plain.tensors["w"], fused.tensors["w"].cpu())
+        assert torch.equal(*(weights._residuals["w"].view(torch.int16) for weights in (plain, fused)))
