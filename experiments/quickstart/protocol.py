@@ -43,18 +43,18 @@ def _grpo(rate: float, group: int, batch: int, generations: int) -> Settings:
     return _CLUES | {"method": "grpo", "rl.learning_rate": rate} | sizes | lean
 
 
-_ES = _CLUES | {"es.noise": "low_rank", "es.parameters": "matrices"} | _split(16, 2, 46) | _steps(8e-3, 2e-2, 0.9)
+_ES = _CLUES | {"es.noise": "low_rank", "es.parameters": "matrices"} | _split(16, 2, 46) | _steps(8e-3, 1.2e-2, 0.9)
+_TELLING: Settings = {"task": "custom", "task.env": "experiments.quickstart.telling:TellingClues"}
 _TUNING = {
-    "es_steady_alpha": Contender(_ES | _steps(8e-3, 1.2e-2), 2),
-    "es_falling_alpha": Contender(_ES, 2),
-    "es_larger_alpha": Contender(_ES | _steps(8e-3, 3e-2, 0.9), 2),
-    "es_larger_sigma": Contender(_ES | _steps(1.1e-2, 2e-2, 0.9), 2),
-    "es_mirrored": Contender(_ES | {"es.mirrored": True}, 2),
-    "es_8_members_4_problems": Contender(_ES | _split(8, 4, 52) | _steps(8e-3, 1.6e-2, 0.9), 2),
-    "es_32_members": Contender(_ES | _split(32, 2, 24) | _steps(8e-3, 4e-2, 0.9), 2),
-    "es_telling_problems": Contender(
-        _ES | {"task": "custom", "task.env": "experiments.quickstart.telling:TellingClues"}, 2
-    ),
+    "es_steady_alpha": Contender(_ES | _steps(8e-3, 1.2e-2), 1),
+    "es_smaller_alpha": Contender(_ES, 1),
+    "es_falling_alpha": Contender(_ES | _steps(8e-3, 2e-2, 0.9), 1),
+    "es_larger_alpha": Contender(_ES | _steps(8e-3, 3e-2, 0.9), 1),
+    "es_larger_sigma": Contender(_ES | _steps(1.1e-2, 2e-2, 0.9), 1),
+    "es_8_members": Contender(_ES | _split(8, 2, 80) | _steps(8e-3, 8e-3, 0.9), 1),
+    "es_8_members_4_problems": Contender(_ES | _split(8, 4, 52), 1),
+    "es_mirrored": Contender(_ES | {"es.mirrored": True}, 1),
+    "es_telling_problems": Contender(_ES | _TELLING, 1),
     "grpo_1e-5": Contender(_grpo(1e-5, 8, 2, 4), 2),
     "grpo_3e-5": Contender(_grpo(3e-5, 8, 2, 4), 2),
     "grpo_1e-4": Contender(_grpo(1e-4, 8, 2, 4), 2),
