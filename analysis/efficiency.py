@@ -68,7 +68,7 @@ def memory_beside_the_paper(cells: pd.DataFrame) -> Table:
             "Measured peak, GB": at_full_depth(cells, contender, "peak_memory_bytes", 1e9),
             "Seconds": single(column(where(cells, workload="memory", contender=contender), "seconds")),
         }
-        for contender in ("inference", "shared", "independent", "grpo", "ppo")
+        for contender in ("inference", "low_rank", "shared", "independent", "grpo", "ppo")
     ]
     caption = (
         "GPU memory at the shape of Qwen3.5-4B. The paper's 8.41 GB equals the weights alone. "
@@ -93,12 +93,11 @@ def speed(cells: pd.DataFrame) -> Table | None:
 
 
 def headline(cells: pd.DataFrame) -> Figure | None:
-    """The README's figure."""
     if (cells := where(cells, workload="sudoku")).empty:
         return None
     [hours] = column(where(published("sudoku"), metric="wall_clock_h", method="esopt", horizon=15), "value")
     seconds = {"As the paper reports it, on 4 GPUs": hours * 3600 * PAPER_GPUS / PAPER_GENERATIONS}
-    shown = ("reference", "independent", "shared")
+    shown = ("reference", "independent", "shared", "low_rank")
     seconds |= {NAMES[name]: value for name in shown for value in column(where(cells, contender=name), "seconds")}
     figure, [axes] = panels(1, "One Sudoku generation at the Qwen3.5-4B shape")
     figure.set_figheight(2.4)

@@ -13,7 +13,7 @@ from triton.testing import do_bench
 from esopt import Member
 from esopt.engines.transformers import kernels, operations
 from esopt.engines.transformers.batch import Batch, Chunk
-from esopt.es.noise import Noise, Window
+from esopt.es.noise import Factors, Noise, Window
 from esopt.io import write_rows
 from experiments.command import ROOT, Arguments, run
 from experiments.results import provenance
@@ -34,7 +34,11 @@ def calls(chunks: int, length: int) -> dict[str, tuple[Any, ...]]:
     x, weight, inputs, sigma = random(tokens, HIDDEN), random(MLP, HIDDEN), random(tokens, 8192), torch.tensor(1e-3)
     window = Window(slice(0, MLP), random(MLP, HIDDEN), random(MEMBERS, MLP).sign(), random(MEMBERS, HIDDEN).sign())
     states = wide(chunks + 1, 32, 128, 128)
+    factors = Factors(random(MEMBERS, 1, MLP) * 1e-3, random(MEMBERS, 1, HIDDEN))
     return {
+        "add_low_rank": (random(tokens, MLP), x, factors, batch.owners),
+        "gated": (*random(2, tokens, MLP), x, factors, factors, batch.owners),
+        "form_low_rank": (weight, factors, 0, torch.empty_like(weight)),
         "normalise": (x, wide(MEMBERS, HIDDEN), 1, 1e-6, None, batch.owners),
         "attend": (random(tokens, 16, 256), *random(2, chunks * CONTEXT, 4, 256), 1 / 16, batch),
         "convolve": (inputs, wide(MEMBERS, 8192, 4), random(chunks + 1, 3, 8192), batch),
@@ -48,7 +52,7 @@ def pairs() -> Iterator[tuple[str, str, Callable[[], object], Callable[[], objec
     for kind, sizes in PASSES.items():
         for name, given in calls(*sizes).items():
             on_device = [value.cuda() if isinstance(value, Tensor) else value for value in given]
-            if (name, kind) not in (("form", "decode"), ("multiply_twice", "prefill")):
+            if (name, kind) not in (("form", "decode"), ("form_low_rank", "decode"), ("multiply_twice", "prefill")):
                 plain, kernel = getattr(operations, name), getattr(kernels, name)
                 yield name, kind, partial(plain, *given), partial(kernel, *on_device)
 

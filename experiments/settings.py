@@ -13,6 +13,8 @@ UNFILTERED: Settings = {
     "sampling.top_k": 0,
     "sampling.presence_penalty": 0.0,
 }
+# For the tables that were measured with these. Left to itself, the dtype would differ from one CPU to another.
+ON_A_CPU: Settings = {"model.dtype": "float32", "es.noise": "shared"}
 VALIDATION: Settings = {"eval.split": "validation"}
 TUNING_SEED = 100  # no reported run has it
 

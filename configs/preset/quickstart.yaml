@@ -2,11 +2,13 @@
 # For `clues` on the default model, to which it applies by itself. It is sized for five minutes on two cores.
 es:
   population: 16
-  generations: 26
+  generations: 46
   batch: 2
-  sigma: 5.5e-3
+  parameters: matrices
+  sigma: 8.0e-3
   sigma_end: ${es.sigma}
-  alpha: 8.5e-3
+  alpha: 1.2e-2
+  alpha_decay: 0.9
 rl:
   group: 8
   generations: 10

@@ -66,7 +66,7 @@ def _measure(workload: Workload, contender: str, device: str) -> dict[str, Any]:
         config.run_dir = f"{folder}/run"
         if workload.cold:
             os.environ["TRITON_CACHE_DIR"] = f"{folder}/kernels"
-        model, tokenizer = models.load(workload.model, device, fixed_lengths=config.task.name != "clues")
+        model, tokenizer = models.load(workload.model, device, config.task.name != "clues", workload.dtype)
         engine = contenders.make(contender, model, tokenizer, esopt.BatchConfig(workload.rows))
         train: Any = esopt.train
         if contender in WITH_GRADIENTS:

@@ -24,18 +24,18 @@ TEMPLATE = (
 )
 
 
-def load(name: str, device: str, fixed_lengths: bool) -> tuple[Any, Any]:
+def load(name: str, device: str, fixed_lengths: bool, cpu_dtype: str = "float32") -> tuple[Any, Any]:
     """A model and its tokenizer. With `fixed_lengths` no token ends a reply, so every contender does the same work."""
     model: Any
     tokenizer: Any
+    dtype = getattr(torch, "bfloat16" if device == "cuda" else cpu_dtype)
     if name in SHAPES:
         torch.manual_seed(0)
         with torch.device(device):
-            dtype = torch.bfloat16 if device == "cuda" else torch.float32
             model = transformers.AutoModelForCausalLM.from_config(shape(name), dtype=dtype)
         tokenizer = _stand_in_tokenizer(model.config.vocab_size)
     else:
-        model = transformers.AutoModelForCausalLM.from_pretrained(esopt.ModelConfig().name, dtype=torch.float32)
+        model = transformers.AutoModelForCausalLM.from_pretrained(esopt.ModelConfig().name, dtype=dtype)
         tokenizer = transformers.AutoTokenizer.from_pretrained(esopt.ModelConfig().name)
     if fixed_lengths:
         model.generation_config.eos_token_id = tokenizer.eos_token = None

@@ -7,7 +7,7 @@ from typing import Any
 from experiments.efficiency.scripts import Script, fresh_prompts, math_like, sudoku
 
 USUAL = ("reference", "shared", "low_rank", "independent", "inference")
-WITHOUT_GRADIENTS, WITH_GRADIENTS = ("inference", "shared", "independent"), ("grpo", "ppo")
+WITHOUT_GRADIENTS, WITH_GRADIENTS = ("inference", "low_rank", "shared", "independent"), ("grpo", "ppo")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Workload:
     warm_up: Script | None = None  # a generation before the timed one, for compiling and allocating
     shorter: Script | None = None  # the script with shorter replies: the difference in time is decode steps
     cold: bool = False  # starts with no compiled kernels on disk
+    dtype: str = "float32"  # on a CPU; a GPU has bfloat16
     latency: float | None = None  # the seconds of a step in `SlowEnv`
 
 
@@ -77,6 +78,9 @@ SCALES: dict[str, dict[str, Workload]] = {
     },
     "desk": {
         "decode_16x2": Workload("SmolLM2-135M", 16, 2, _short(32)),
+        "decode_16x2_bfloat16": Workload(
+            "SmolLM2-135M", 16, 2, _short(32), ("shared", "low_rank", "inference"), warm_up=_short(32), dtype="bfloat16"
+        ),
         "quickstart": Workload("SmolLM2-135M", 0, 0, None),
         **_scaling(Workload("SmolLM2-135M", 16, 2, None, ("shared",), rows=32), turns=1, reply=4),
         "memory": _memory("SmolLM2-135M", 4, 2, WITHOUT_GRADIENTS + WITH_GRADIENTS),
@@ -89,9 +93,9 @@ SCALES: dict[str, dict[str, Workload]] = {
         "sudoku": _sudoku(32, 32, (*USUAL, "plain")),
         "sudoku_static_first": _sudoku(32, 32, USUAL, static_first=True),
         **{f"decode_{g}x{b}": _decode(g, b) for g, b in ((16, 16), (16, 4), (10, 1))},
-        "math": _math(4096, ("shared",)),
+        "math": _math(4096, ("low_rank", "shared")),
         "math_part": _math(256, USUAL),
-        "27B": _sudoku(8, 4, ("shared", "inference"), model="27B"),
+        "27B": _sudoku(8, 4, ("low_rank", "shared", "inference"), model="27B"),
         "memory": _memory("4B", 8, 8, WITHOUT_GRADIENTS),
         **{f"memory_{n}_layers": _memory(f"4B-{n}-layers", 8, 8, WITH_GRADIENTS) for n in (4, 8)},
         "cold_start": Workload("4B", 16, 4, _short(8), ("shared",), warm_up=_short(8), cold=True),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from experiments.settings import Settings
+from experiments.settings import ON_A_CPU, Settings
 
 METHODS = ("es", "grpo")
 
@@ -37,12 +37,12 @@ _PAPER = {
 }
 
 _SMALL = ("HuggingFaceTB/SmolLM2-135M-Instruct",)
-_ON_A_CPU: Settings = {"model.dtype": "float32", "es.noise": "shared", "rl.gradient_checkpointing": False}
+_LEAN: Settings = ON_A_CPU | {"rl.gradient_checkpointing": False}
 _DESK = {
     "conciseness": Study(
         models=_SMALL,
         seeds=(0,),
-        settings=_ON_A_CPU
+        settings=_LEAN
         | {
             "task.args.guided": True,
             "sampling.max_tokens": 12,
@@ -60,11 +60,11 @@ _DESK = {
         swept={"grpo": [{"rl.kl": beta} for beta in (0.0167, 1.0)]},  # the paper's best, and its largest
         samples=4,
     ),
-    "easy_countdown": Study(models=_SMALL, seeds=(0,)),
+    "easy_countdown": Study(models=_SMALL, seeds=(0,), settings=_LEAN),
     "countdown": Study(
         models=_SMALL,
         seeds=(0,),
-        settings=_ON_A_CPU
+        settings=_LEAN
         | {
             "sampling.max_tokens": 32,
             "eval.episodes": 8,

@@ -5,7 +5,7 @@ from typing import Any
 
 import esopt
 from baselines.settings import EvolvingConfig
-from experiments.settings import Settings, as_arguments
+from experiments.settings import ON_A_CPU, Settings, as_arguments
 
 ABLATIONS: dict[str, Settings] = {
     "solver_only": {"evolving.extractor_weight": 0},
@@ -41,6 +41,7 @@ _RATES: list[Settings] = [{"rl.learning_rate": rate} for rate in (5e-4, 1e-3, 2e
 _TOY = Study(
     "doors",
     {
+        **ON_A_CPU,
         **_budget(20, 8, 4, 2, 16),
         "sampling.temperature": 1.0,  # greedy play would hide the starting model's slips, and leave nothing to learn
         "sampling.max_tokens": 2,
@@ -58,6 +59,7 @@ _TOY = Study(
     },
 )
 _TOKEN_RUN: Settings = {
+    **ON_A_CPU,
     **_budget(1, 1, 2, 1, 2),
     "es.batch": 1,
     "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -76,7 +78,7 @@ _TOKEN_RUN: Settings = {
 _FEW_GAMES: Settings = {"task.args.games": 2, "task.args.turns": 3, "task.args.reasoning": False}
 _DESK = {
     "toy": _TOY,
-    "doors": Study("doors", {"eval.episodes": 1}, COMPARED),
+    "doors": Study("doors", ON_A_CPU | {"eval.episodes": 1}, COMPARED),
     "alfworld": Study("alfworld", _TOKEN_RUN | _FEW_GAMES, COMPARED, (0,), 2, ("none", "nearest"), ("none",)),
     "mind2web": Study("mind2web", _TOKEN_RUN | {"sampling.max_tokens": 32}, COMPARED, (0,), 3),
 }

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from experiments.settings import Settings
+from experiments.settings import ON_A_CPU, Settings
 
 METHODS = ("es", "grpo")
 
@@ -28,9 +28,13 @@ def _equal_flops(generations: int) -> Settings:
     return {"es.generations": generations, "rl.generations": generations // 2}
 
 
-# ES has the quickstart's settings, which were tuned on validation problems.
+# These settings of ES were tuned on validation problems.
 _DESK = Study(
-    settings={"preset": "quickstart", "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct", "model.dtype": "float32"}
+    settings=ON_A_CPU
+    | {"model.name": "HuggingFaceTB/SmolLM2-135M-Instruct", "sampling.max_tokens": 4, "sampling.temperature": 0.0}
+    | {"es.population": 16, "es.sigma": 5.5e-3, "es.sigma_end": 5.5e-3, "es.alpha": 8.5e-3, "rl.learning_rate": 1e-5}
+    | _both(batch=2)
+    | {"eval.every": 0}
     | {"eval.episodes": 96, "log.episodes": 0, "rl.keep": "last", "rl.gradient_checkpointing": False}
     | _equal_flops(24),
     seeds=(0, 1, 2),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import esopt
 from esopt import write_rows, write_whole
-from experiments.grid import Row
+from experiments.grid import Row, gpus
 from experiments.heuristics.journal import Candidate, Journal, Offspring
 from experiments.heuristics.problem import load_problem
 from experiments.heuristics.scoring import Scorer
@@ -19,7 +19,8 @@ from experiments.training import on_every_gpu
 
 def search(folder: Path, settings: Settings, fingerprint: str = "") -> list[Row]:
     """The problem's fingerprint is in the cell's name, so an edited problem starts a new search."""
-    config = on_every_gpu(esopt.Config(model=esopt.ModelConfig(settings.model)))
+    dtype = "bfloat16" if gpus() else "float32"  # a stored search must replay on any CPU
+    config = on_every_gpu(esopt.Config(model=esopt.ModelConfig(settings.model, dtype=dtype)))
     with Scorer(load_problem(settings.problem), settings.seconds) as scorer, ExitStack() as stack:
         engine = esopt.load_engine(config)
         if config.workers > 1:

@@ -40,7 +40,7 @@ class Study:
 _DESK = Settings(
     model="HuggingFaceTB/SmolLM2-135M-Instruct",
     population=4,
-    sigma=3e-3,  # this and alpha are about half the quickstart's, whose replies are much shorter
+    sigma=3e-3,  # this and alpha are about half of what suits the much shorter replies of `clues`
     alpha=5e-3,
     noise="shared",
     sampling=SamplingConfig(max_tokens=24, temperature=1.0, top_p=0.98, top_k=20, stop=["\n"]),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from experiments.settings import Settings, as_arguments
+from experiments.settings import ON_A_CPU, Settings, as_arguments
 
 SAMPLES = 4  # the 4 of Mean@4, Pass@4 and Max@4
 COMPARED = ("base", "grpo", "es")
@@ -42,8 +42,7 @@ _ONE_STEP: Settings = {
     **_SMALL,
     **_budget(1, 4, 2, 2, 1),
     "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "model.dtype": "auto",
-    "es.noise": "shared",
+    **ON_A_CPU,
     "task.args.turns": 2,
     "sampling.max_tokens": 48,
     "sampling.max_context": "null",

@@ -35,7 +35,7 @@ def race(folder: Path, every: int, commit: str, *arguments: str) -> list[Row]:
 
 
 def validate(folder: Path, *arguments: str) -> list[Row]:
-    """One row. Where alpha is steady, it also scores the mean of the last quarter of the iterates."""
+    """One row. In a long run at a steady alpha, it also scores the mean of the last quarter of the iterates."""
     config = esopt.configure(*arguments, f"run_dir={folder}")
     summary, rows = esopt.train(config), esopt.read_run(folder)
     row = {
@@ -46,7 +46,7 @@ def validate(folder: Path, *arguments: str) -> list[Row]:
         "drift": summary.after.drift,
         "seconds": round(sum(float(row["seconds"]) for row in rows[1:]), 1),
     }
-    if config.method == "es" and not config.es.alpha_decay and (tail := config.es.generations // 4) > 1:
+    if config.method == "es" and not config.es.alpha_decay and (tail := config.es.generations // 4) >= 10:
         with esopt.playing(config, config.es.generations - tail) as (rollout, policy):
             # The mean of the last n iterates holds the first of their updates whole, and 1/n of the last.
             for index, record in enumerate(policy.history.records[-tail:]):

@@ -14,7 +14,6 @@ class Contender:
 
 
 FIRST_SEED = {"race": 0, "tuning": TUNING_SEED, "defaults": TUNING_SEED}
-SMALL, LARGER = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
 
 # The race runs the quickstart's preset. The other tables spell it out, since it was chosen from them.
 _RACE = {
@@ -65,9 +64,26 @@ _TUNING = {
     "grpo_2_steps": Contender(_grpo(2e-5, 8, 2, 4) | {"rl.minibatch": 24}, 2),
 }
 
+_SHORT_RUNS: dict[str, Settings] = {
+    "clues": _CLUES | {"task.horizon": 1} | _split(12, 6, 8) | _steps(5.5e-3, 6e-3),
+    "easy_countdown": _TUNED | {"preset": "easy_countdown", "eval.episodes": 64} | _split(12, 4, 12),
+    "conciseness": _TUNED
+    | {"preset": "conciseness", "task.args.guided": True, "sampling.max_tokens": 12, "eval.episodes": 8}
+    | _split(16, 2, 6)
+    | _steps(5e-3, 1e-2),
+}
+_DEFAULTS = {
+    f"{task}_{size}_{noise}": Contender(
+        settings | {"model.name": f"HuggingFaceTB/SmolLM2-{size}-Instruct", "es.noise": noise}, seeds
+    )
+    for size, seeds in (("135M", 5), ("360M", 2))
+    for task, settings in _SHORT_RUNS.items()
+    for noise in ("low_rank", "shared")
+}
+
 _BRIEF: Settings = {"eval.episodes": 2, "es.population": 2, "rl.group": 2}
 _BRIEF |= {f"{section}.{key}": 1 for section in ("es", "rl") for key in ("generations", "batch")}
-_DESK = {"race": _RACE, "tuning": _TUNING}
+_DESK = {"race": _RACE, "tuning": _TUNING, "defaults": _DEFAULTS}
 _SMOKE = {"race": ("es",), "tuning": ("es_telling_problems",)}
 SCALES = {
     "desk": _DESK,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from experiments.settings import VALIDATION, Settings
+from experiments.settings import ON_A_CPU, VALIDATION, Settings
 from experiments.skills import Domain
 
 DOMAIN = Domain("carry out tasks on websites, with one browser action a round", max_observation=12_000)
@@ -35,9 +35,8 @@ class Study:
 
 _SMALL: Settings = {
     "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "model.dtype": "auto",
+    **ON_A_CPU,
     "task.processes": 1,
-    "es.noise": "shared",
     "eval.every": 0,
     "eval.episodes": 1,  # the four rows are scored apart from training
     **VALIDATION,

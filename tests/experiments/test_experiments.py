@@ -1,10 +1,13 @@
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 import transformers
 
 import esopt
+from analysis.data import read
+from analysis.quickstart import race, seconds_to_goal, success_by_seconds
 from esopt import read_rows
 from experiments.command import ROOT
 from experiments.efficiency import cells, contenders, models, scripts
@@ -39,11 +42,31 @@ def test_contenders_do_the_same_work(experiment, monkeypatch):
     assert int(shared["computed_tokens"]) < 0.6 * int(reference["computed_tokens"])
 
 
-def test_the_quickstart_experiment_names_its_origin_and_keeps_other_seeds(experiment):
-    Path("smoke.csv").write_text("seed,episodes\n0,256\n")
-    earlier, row = experiment("quickstart", "seeds=4")
-    assert earlier["episodes"] == "256"
-    assert (row["seed"], row["episodes"]) == ("4", "2") and row["hardware"] and row["commit"]
+def test_the_quickstart_is_timed_as_a_command_and_drawn(monkeypatch):
+    folders = [f"out={Path('results/quickstart').absolute()}", f"runs={Path('runs').absolute()}"]
+    run_experiment_here("quickstart", "scale=smoke", "seeds=4", *folders, monkeypatch=monkeypatch)
+    rows = read(Path("results/quickstart/smoke/race.csv"))
+    before, after = rows.to_dict("records")
+    assert (before["generation"], after["seed"], after["episodes"]) == (0, 4, 2) and after["commit"]
+    assert after["command_seconds"] > after["seconds"] > 0 and after["drift"] >= 0
+    assert race(rows).rows[0]["Method"] == "ES" and len(success_by_seconds(rows).axes) == 2
+
+
+def test_a_telling_problem_is_played_once_more_and_no_more():
+    played, env = [], "task.env=experiments.quickstart.telling:TellingClues"
+    task = esopt.make_task(esopt.configure("task=custom", env).task)
+    for completed, rewards in enumerate(([0, 1], [0, 1], [1, 1], [1, 1])):
+        played.append(problems := task.training_problems(0, completed, 2))
+        table = [
+            [esopt.Episode(0, p, 0, [], r) for p, r in zip(problems, (1, reward), strict=True)] for reward in rewards
+        ]
+        task.recall(task.review(table))
+    assert played[1][0] == played[0][1] and played[2][0] == played[1][1] and played[3][0] not in played[2]
+
+
+def test_the_time_to_the_goal_lies_between_two_evaluations():
+    curve = pd.DataFrame({"seconds": [0, 10, 20, 30], "success": [0.4, 0.8, 1.0, 0.7]})
+    assert seconds_to_goal(curve) == pytest.approx(15) and seconds_to_goal(curve[:2]) is None
 
 
 @pytest.mark.parametrize(("name", "count"), [("4B", 4_205_751_296), ("27B", 26_895_998_464)])

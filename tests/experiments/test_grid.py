@@ -13,7 +13,7 @@ from experiments.grid import Cell, Grid
 from tests.support.cells import fragile
 
 SHAPE = ("README.md", "__main__.py", "protocol.py", "tables.py", "cells.py")
-NAMES = sorted({path.parent.name for path in ROOT.glob("experiments/*/__main__.py")} - {"skills", "quickstart"})
+NAMES = sorted({path.parent.name for path in ROOT.glob("experiments/*/__main__.py")} - {"skills"})
 
 
 @pytest.mark.parametrize("name", NAMES)
