@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -37,7 +37,7 @@ class Score:
     episodes: int  # that were scored
     failed_episodes: int  # among those, with the failure reward
     dropped_episodes: int  # lost to the infrastructure, and in no mean
-    drift: float | None = None  # from the base model, on unrelated text. Training measures it for its last generation.
+    drift: float | None = field(default=None, compare=False)  # only training measures it, for its last generation
 
     def __str__(self) -> str:
         success = "" if self.success is None else f"success {self.success:.1%}, "

@@ -34,7 +34,7 @@ _DESK = Study(
     | {"model.name": "HuggingFaceTB/SmolLM2-135M-Instruct", "sampling.max_tokens": 4, "sampling.temperature": 0.0}
     | {"es.population": 16, "es.sigma": 5.5e-3, "es.sigma_end": 5.5e-3, "es.alpha": 8.5e-3, "rl.learning_rate": 1e-5}
     | _both(batch=2)
-    | {"eval.every": 0}
+    | {"preset": "null", "eval.every": 0}
     | {"eval.episodes": 96, "log.episodes": 0, "rl.keep": "last", "rl.gradient_checkpointing": False}
     | _equal_flops(24),
     seeds=(0, 1, 2),
@@ -58,6 +58,7 @@ _SMOKE = replace(
 # No paper has this experiment. These are the model, population and budget of the paper's Sudoku runs.
 _PAPER = Study(
     settings={"model.name": "Qwen/Qwen3.5-4B", "sampling.max_tokens": 8, "es.noise": "independent", "rl.keep": "last"}
+    | {"preset": "null"}
     | _both(generations=100),
     seeds=(0, 1, 2),
     horizon=15,

@@ -63,7 +63,7 @@ def test_playing_by_hand(cli, monkeypatch):
 
 
 def test_watching_a_model_cannot_drive_the_terminal(cli, model_folder):
-    shown = cli("play", f"model.name={model_folder()}", "sampling.temperature=9", "sampling.top_k=0").out
+    shown = cli("play", f"model.name={model_folder()}", "~preset", "sampling.temperature=9", "sampling.top_k=0").out
     assert shown.count("[assistant]") == 4 and "\\x" in shown
     assert not re.search(r"[\x00-\x08\x0b-\x1f]", shown)
 

@@ -252,10 +252,11 @@ def test_tensors_keep_the_bases_names_and_shards(base, trained, case):
 def test_an_adapter_beside_merged_weights_is_left_out_or_refused(base, trained, monkeypatch):
     expected = files(folder := base())
     write(folder, {"adapter_config.json": '{"peft_type": "LORA"}', "adapter_model.safetensors": ""})
-    monkeypatch.setattr(transformers.utils, "is_peft_available", lambda: False)
-    trained()
-    assert files(esopt.export("run", "out", 0)).keys() == expected.keys()
-    monkeypatch.setattr(transformers.utils, "is_peft_available", lambda: True)
+    with monkeypatch.context() as patch:
+        for module in (transformers.utils, transformers.integrations.peft, transformers.models.auto.auto_factory):
+            patch.setattr(module, "is_peft_available", lambda: False)
+        trained()
+        assert files(esopt.export("run", "out", 0)).keys() == expected.keys()
     with pytest.raises(EsoptError, match="holds an adapter"):
         esopt.export("run", "other")
 

@@ -4,7 +4,7 @@ import pytest
 from esopt_baselines.settings import RLConfig
 
 from esopt import ESConfig, SamplingConfig, configure
-from esopt.config.stored import default_path
+from esopt.config import stored
 from esopt.runs.directory import RunDirectory
 
 
@@ -66,10 +66,18 @@ def test_the_papers_baselines(preset, method, generations, sampling):
 
 
 def test_a_command_finds_the_run_directory_that_earlier_releases_gave_it():
-    assert default_path(configure()) == "runs/clues-ad616f53"
-    assert default_path(configure("task=sudoku")) == "runs/sudoku-fa5a419e"
-    assert default_path(configure("method=grpo")) == "runs/clues-0b6cde9b"
-    assert default_path(configure("method=ppo", "ppo.gamma=1")) == "runs/clues-067914a9"
-    assert default_path(configure("method=evolving_rl")) == "runs/clues-0705efa9"
-    assert default_path(configure("task=prompts", "es.sigma=0.1")) == "runs/prompts-30929f6a"
-    assert default_path(configure("task=gym", "batch.kernels=false")) == "runs/gym-ef8b14a4"
+    """Given the values that were the defaults then."""
+
+    def default_path(*arguments):
+        return stored.default_path(configure(*arguments))
+
+    clues = ["~preset", "sampling.max_tokens=4", "sampling.temperature=0", "eval.every=0"]
+    es = ["es.population=16", "es.generations=26", "es.batch=2", "es.sigma=5.5e-3", "es.sigma_end=5.5e-3"]
+    rl = [*clues, "rl.generations=10", "rl.batch=2", "rl.learning_rate=1e-5"]
+    assert default_path(*clues, *es, "es.alpha=8.5e-3", "es.noise=shared") == "runs/clues-ad616f53"
+    assert default_path("task=sudoku", "es.noise=shared") == "runs/sudoku-fa5a419e"
+    assert default_path(*rl, "method=grpo") == "runs/clues-0b6cde9b"
+    assert default_path(*rl, "method=ppo", "ppo.gamma=1") == "runs/clues-067914a9"
+    assert default_path(*rl, "method=evolving_rl") == "runs/clues-0705efa9"
+    assert default_path("task=prompts", "es.sigma=0.1", "es.noise=shared") == "runs/prompts-30929f6a"
+    assert default_path("task=gym", "batch.kernels=false", "es.noise=shared") == "runs/gym-ef8b14a4"

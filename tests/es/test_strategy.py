@@ -28,7 +28,7 @@ def test_equal_ends_give_vanilla_es():
 
 
 def test_members_change_only_on_tell_and_never_repeat():
-    es = ES(ESConfig(population=8), parameter_count=10**6)
+    es = ES(ESConfig(population=8, noise="shared"), parameter_count=10**6)
     seen = []
     for _ in range(20):
         assert es.ask() == es.ask()

@@ -76,7 +76,7 @@ def search():
         # The tiny model cannot write code. Its one token ends a name, and that name's last character is the cost.
         prefix="def {}: return ord(max(globals())[-1])\nimport math as z",
     )
-    engine = esopt.load_engine(esopt.ModelConfig("llama", device="cpu"))
+    engine = esopt.load_engine(esopt.ModelConfig("llama", dtype="float32", device="cpu"))
     with Scorer(load_problem(settings.problem), workers=1) as scorer:
         *_, batches = Search(settings, engine, scorer).run(Path("search"))
     costs = [[candidate.cost if candidate.valid else None for candidate in batch.candidates] for batch in batches]

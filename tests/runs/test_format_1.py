@@ -59,9 +59,10 @@ def test_a_run_goes_on_as_it_would_have(name):
     assert (after.float() - before.float()).norm().item() == pytest.approx(recorded["next_step_norm"], rel=0.03)
 
 
-def test_the_same_command_finds_its_run_without_a_run_dir():
+def test_the_same_settings_find_their_run_without_a_run_dir():
+    then = ["es.noise=shared", "es.parameters=all", "es.alpha_decay=0"]
     before = {path: path.read_bytes() for path in Path("runs").glob("*/history.jsonl")}
-    summary = esopt.train(esopt.configure(*cases.WITHOUT_RUN_DIR))
+    summary = esopt.train(esopt.configure(*cases.WITHOUT_RUN_DIR, *then))
     assert {path: path.read_bytes() for path in Path("runs").glob("*/history.jsonl")} == before
     assert asdict(summary.after).items() >= RECORDED["runs"][RECORDED["default_name"]]["score"].items()
 

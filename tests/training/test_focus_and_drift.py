@@ -85,7 +85,7 @@ def test_drift_is_the_divergence_of_the_export_from_the_base_also_after_extendin
         divergences += (p.exp() * (p - q)).sum(1).tolist()
     assert summary.after.drift == pytest.approx(sum(divergences) / len(divergences), rel=0.01)
     assert f"drift   {summary.after.drift:.3g}" in str(summary) and summary.after.drift > 0.01
-    assert train(*rl, f"{length}=2") == summary
+    assert train(*rl, f"{length}=2").after.drift == summary.after.drift
 
 
 def test_an_unchanged_model_has_no_drift(train):

@@ -74,7 +74,9 @@ def test_the_export_is_the_base_plus_the_papers_update_with_the_runs_alpha(train
     for line in history():
         rewards = torch.tensor(line["rewards"], dtype=torch.float64)
         for seed, z in zip(line["seeds"], (rewards - rewards.mean()) / rewards.std(correction=0), strict=True):
-            member = Member(seed, line["sigma"], line["table"] and NoiseTable(**line["table"]))
+            member = Member(
+                seed, line["sigma"], line["table"] and NoiseTable(**line["table"]), rank=int(noise == "low_rank")
+            )
             for name, tensor in expected.items():
                 tensor += 0.0123 / 4 * z * noise_of(member, name, tensor.shape)
     torch.testing.assert_close(exported("run", "out"), expected, atol=1e-6, rtol=0)

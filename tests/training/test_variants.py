@@ -63,7 +63,7 @@ def test_the_documented_strategy_survives_a_kill_and_exports_without_its_file(tr
     assert len(history()) == 2
     assert main(["train", "run_dir=run"]) == 0
     assert history() == history("unbroken")
-    assert [len(line["update"]["sums"]) for line in history()] == [1, 2, 3, 4]
+    assert [len(line["update"]["sums"][0]["seeds"]) for line in history()] == [4, 8, 12, 16]
     Path("momentum.py").write_text(Path("momentum.py").read_text().replace("1 - self.beta", "1"))
     with pytest.raises(EsoptError, match="strategy or trainer has changed"):
         train(*settings, "es.generations=5")
