@@ -43,27 +43,27 @@ def _grpo(rate: float, group: int, batch: int, generations: int) -> Settings:
 
 
 _ES = _CLUES | {"es.noise": "low_rank", "es.parameters": "matrices"} | _split(16, 2, 46) | _steps(8e-3, 1.2e-2, 0.9)
-_TELLING: Settings = {"task": "custom", "task.env": "experiments.quickstart.telling:TellingClues"}
+_REVISIT: Settings = {"revisit": 0.5}
 _TUNING = {
     "es_steady_alpha": Contender(_ES | _steps(8e-3, 1.2e-2), 1),
     "es_smaller_alpha": Contender(_ES, 1),
-    "es_falling_alpha": Contender(_ES | _steps(8e-3, 2e-2, 0.9), 2),
+    "es_falling_alpha": Contender(_ES | _steps(8e-3, 2e-2, 0.9), 1),
     "es_larger_alpha": Contender(_ES | _steps(8e-3, 3e-2, 0.9), 1),
-    "es_larger_sigma": Contender(_ES | _steps(1.1e-2, 2e-2, 0.9), 2),
+    "es_larger_sigma": Contender(_ES | _steps(1.1e-2, 2e-2, 0.9), 1),
     "es_8_members": Contender(_ES | _split(8, 2, 80) | _steps(8e-3, 8e-3, 0.9), 1),
-    "es_8_members_larger_steps": Contender(_ES | _split(8, 2, 80) | _steps(9e-3, 1.4e-2, 0.9), 2),
-    "es_focus_16": Contender(_ES | _steps(1.1e-2, 2e-2, 0.9) | {"es.focus": 16}, 1),
     "es_8_members_4_problems": Contender(_ES | _split(8, 4, 52), 1),
     "es_mirrored": Contender(_ES | {"es.mirrored": True}, 1),
-    "es_telling_problems": Contender(_ES | _TELLING, 1),
-    "grpo_1e-5": Contender(_grpo(1e-5, 8, 2, 4), 2),
-    "grpo_3e-5": Contender(_grpo(3e-5, 8, 2, 4), 2),
+    "es_revisit": Contender(_ES | _REVISIT, 2),
+    "es_revisit_larger_steps": Contender(_ES | _REVISIT | _steps(9e-3, 1.7e-2, 0.9), 2),
+    "grpo_1e-5": Contender(_grpo(1e-5, 8, 2, 4), 1),
+    "grpo_3e-5": Contender(_grpo(3e-5, 8, 2, 4), 1),
     "grpo_1e-4": Contender(_grpo(1e-4, 8, 2, 4), 2),
-    "grpo_groups_of_4": Contender(_grpo(3e-5, 4, 4, 4), 2),
-    "grpo_8_episodes": Contender(_grpo(3e-5, 4, 2, 7), 2),
-    "grpo_8_episodes_2e-5": Contender(_grpo(2e-5, 4, 2, 7), 2),
-    "grpo_temperature_0.7": Contender(_grpo(3e-5, 8, 2, 4) | {"rl.temperature": 0.7}, 2),
-    "grpo_2_steps": Contender(_grpo(2e-5, 8, 2, 4) | {"rl.minibatch": 24}, 2),
+    "grpo_2e-4": Contender(_grpo(2e-4, 8, 2, 4), 2),
+    "grpo_groups_of_4": Contender(_grpo(1e-4, 4, 4, 4), 1),
+    "grpo_8_episodes": Contender(_grpo(1e-4, 4, 2, 6), 1),
+    "grpo_temperature_0.7": Contender(_grpo(1e-4, 8, 2, 4) | {"rl.temperature": 0.7}, 1),
+    "grpo_2_steps": Contender(_grpo(1e-4, 8, 2, 4) | {"rl.minibatch": 24}, 1),
+    "grpo_revisit": Contender(_grpo(1e-4, 8, 2, 4) | _REVISIT, 1),
 }
 
 _SHORT_RUNS: dict[str, Settings] = {
@@ -86,7 +86,7 @@ _DEFAULTS = {
 _BRIEF: Settings = {"eval.episodes": 2, "es.population": 2, "rl.group": 2}
 _BRIEF |= {f"{section}.{key}": 1 for section in ("es", "rl") for key in ("generations", "batch")}
 _DESK = {"race": _RACE, "tuning": _TUNING, "defaults": _DEFAULTS}
-_SMOKE = {"race": ("es",), "tuning": ("es_telling_problems",)}
+_SMOKE = {"race": ("es",), "tuning": ("es_revisit",)}
 SCALES = {
     "desk": _DESK,
     "smoke": {

@@ -52,18 +52,6 @@ def test_the_quickstart_is_timed_as_a_command_and_drawn(monkeypatch):
     assert race(rows).rows[0]["Method"] == "ES" and len(success_by_seconds(rows).axes) == 2
 
 
-def test_a_telling_problem_is_played_once_more_and_no_more():
-    played, env = [], "task.env=experiments.quickstart.telling:TellingClues"
-    task = esopt.make_task(esopt.configure("task=custom", env).task)
-    for completed, rewards in enumerate(([0, 1], [0, 1], [1, 1], [1, 1])):
-        played.append(problems := task.training_problems(0, completed, 2))
-        table = [
-            [esopt.Episode(0, p, 0, [], r) for p, r in zip(problems, (1, reward), strict=True)] for reward in rewards
-        ]
-        task.recall(task.review(table))
-    assert played[1][0] == played[0][1] and played[2][0] == played[1][1] and played[3][0] not in played[2]
-
-
 def test_the_time_to_the_goal_lies_between_two_evaluations():
     curve = pd.DataFrame({"seconds": [0, 10, 20, 30], "success": [0.4, 0.8, 1.0, 0.7]})
     assert seconds_to_goal(curve) == pytest.approx(15) and seconds_to_goal(curve[:2]) is None
