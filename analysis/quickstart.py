@@ -13,7 +13,7 @@ GOAL = 0.9
 NAMES = {
     "es": "ES",
     "grpo": "GRPO",
-    "es_focus": "ES with es.focus=32",
+    "es_focus": "ES with es.focus=16",
     "es_float32": "ES in float32",
     "es_0.1": "ES of release 0.1, in float32",
 }

@@ -1,19 +1,21 @@
 # @package _global_
-# For `clues` on the default model, to which it applies by itself. It is sized for five minutes on two cores.
+# For `clues`, to which it applies by itself. experiments/quickstart/README.md says how these values were chosen.
 es:
   population: 16
   generations: 46
   batch: 2
   parameters: matrices
-  sigma: 8.0e-3
+  sigma: 1.1e-2
   sigma_end: ${es.sigma}
-  alpha: 1.2e-2
+  alpha: 2.0e-2
   alpha_decay: 0.9
 rl:
-  group: 8
-  generations: 10
+  group: 4
+  generations: 8
   batch: 2
-  learning_rate: 1.0e-5
+  learning_rate: 1.0e-4
+  kl: 0.0
+  gradient_checkpointing: false
 sampling:
   max_tokens: 4
   temperature: 0.0

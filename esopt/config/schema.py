@@ -150,7 +150,6 @@ class Config:
     workers: int = free(number(1, 1, 4096))  # engines, each in a Ray actor if there are several
     skill: str = text("", "prose")  # text added to every episode's system message
     hook: str | None = text(None, "code")  # module:function, called after each generation
-    revisit: float = number(0.0, 0, 0.9)  # the most of a batch that goes to problems which have just told members apart
     model: ModelConfig = field(default_factory=ModelConfig)
     task: TaskConfig = field(default_factory=CluesConfig)
     es: ESConfig = field(default_factory=ESConfig)

@@ -20,7 +20,6 @@ from esopt.training.evaluation import score
 from esopt.training.hooks import Generation, Hook, call_hook
 from esopt.training.progress import episode_bar, show_generation
 from esopt.training.reporting import Summary
-from esopt.training.revisits import Revisits
 from esopt.training.startup import OpenRun, run_with
 
 
@@ -51,8 +50,7 @@ class Trainer(OpenRun, ABC):
         with Meter(self.engine) as meter:
             members = self.ask()
             self.task.recall(self.history.records[-1].stats if self.history else {})
-            revisits = Revisits(config.revisit, [record.stats for record in self.history.records])
-            problems = revisits.among(self.task.training_problems(config.seed, number - 1, config.schedule.batch))
+            problems = self.task.training_problems(config.seed, number - 1, config.schedule.batch)
             played = self.play(members, problems, derive_seed(config.seed, "sampling", number))
 
             kept = without_lost_problems(played)
@@ -64,8 +62,9 @@ class Trainer(OpenRun, ABC):
             line = self.tell(generation, call_hook(self.hook, generation))
 
         stats = generation_stats(played, kept, rewards, sigma, self.passes * self.engine.parameter_count)
-        stats |= {"computed_tokens": self.rollout.computed_tokens} | meter.readings
-        stats |= revisits.review(problems, kept) | self.task.review(kept) | line.stats
+        stats |= (
+            {"computed_tokens": self.rollout.computed_tokens} | meter.readings | self.task.review(kept) | line.stats
+        )
         self.record(replace(line, stats=stats, origin=None if self.origin == self.history.origin else self.origin))
         self.reporter.generation([episode for row in played for episode in row])
         return self.history.records[-1]

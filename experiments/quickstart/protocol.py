@@ -18,8 +18,8 @@ FIRST_SEED = {"race": 0, "tuning": TUNING_SEED, "defaults": TUNING_SEED}
 # The race runs the quickstart's preset. The other tables spell it out, since it was chosen from them.
 _RACE = {
     "es": Contender({}, 5, every=8),
-    "grpo": Contender({"method": "grpo", "eval.every": 2}, 5),
-    "es_focus": Contender({"es.focus": 32}, 5),
+    "grpo": Contender({"method": "grpo", "eval.every": 2, "rl.keep": "last"}, 5),
+    "es_focus": Contender({"es.focus": 16}, 3),
     "es_float32": Contender({"model.dtype": "float32"}, 1),
     "es_0.1": Contender({}, 1, commit="b4bd274"),
 }
@@ -43,7 +43,6 @@ def _grpo(rate: float, group: int, batch: int, generations: int) -> Settings:
 
 
 _ES = _CLUES | {"es.noise": "low_rank", "es.parameters": "matrices"} | _split(16, 2, 46) | _steps(8e-3, 1.2e-2, 0.9)
-_REVISIT: Settings = {"revisit": 0.5}
 _TUNING = {
     "es_steady_alpha": Contender(_ES | _steps(8e-3, 1.2e-2), 1),
     "es_smaller_alpha": Contender(_ES, 1),
@@ -53,17 +52,14 @@ _TUNING = {
     "es_8_members": Contender(_ES | _split(8, 2, 80) | _steps(8e-3, 8e-3, 0.9), 1),
     "es_8_members_4_problems": Contender(_ES | _split(8, 4, 52), 1),
     "es_mirrored": Contender(_ES | {"es.mirrored": True}, 1),
-    "es_revisit": Contender(_ES | _REVISIT, 2),
-    "es_revisit_larger_steps": Contender(_ES | _REVISIT | _steps(9e-3, 1.7e-2, 0.9), 2),
     "grpo_1e-5": Contender(_grpo(1e-5, 8, 2, 4), 1),
     "grpo_3e-5": Contender(_grpo(3e-5, 8, 2, 4), 1),
-    "grpo_1e-4": Contender(_grpo(1e-4, 8, 2, 4), 2),
-    "grpo_2e-4": Contender(_grpo(2e-4, 8, 2, 4), 2),
+    "grpo_1e-4": Contender(_grpo(1e-4, 8, 2, 4), 1),
+    "grpo_2e-4": Contender(_grpo(2e-4, 8, 2, 4), 1),
     "grpo_groups_of_4": Contender(_grpo(1e-4, 4, 4, 4), 1),
     "grpo_8_episodes": Contender(_grpo(1e-4, 4, 2, 6), 1),
     "grpo_temperature_0.7": Contender(_grpo(1e-4, 8, 2, 4) | {"rl.temperature": 0.7}, 1),
     "grpo_2_steps": Contender(_grpo(1e-4, 8, 2, 4) | {"rl.minibatch": 24}, 1),
-    "grpo_revisit": Contender(_grpo(1e-4, 8, 2, 4) | _REVISIT, 1),
 }
 
 _SHORT_RUNS: dict[str, Settings] = {
@@ -78,7 +74,7 @@ _DEFAULTS = {
     f"{task}_{size}_{noise}": Contender(
         settings | {"model.name": f"HuggingFaceTB/SmolLM2-{size}-Instruct", "es.noise": noise}, seeds
     )
-    for size, seeds in (("135M", 5), ("360M", 2))
+    for size, seeds in (("135M", 3), ("360M", 1))
     for task, settings in _SHORT_RUNS.items()
     for noise in ("low_rank", "shared")
 }
@@ -86,7 +82,7 @@ _DEFAULTS = {
 _BRIEF: Settings = {"eval.episodes": 2, "es.population": 2, "rl.group": 2}
 _BRIEF |= {f"{section}.{key}": 1 for section in ("es", "rl") for key in ("generations", "batch")}
 _DESK = {"race": _RACE, "tuning": _TUNING, "defaults": _DEFAULTS}
-_SMOKE = {"race": ("es",), "tuning": ("es_revisit",)}
+_SMOKE = {"race": ("es",), "tuning": ("es_mirrored",)}
 SCALES = {
     "desk": _DESK,
     "smoke": {
