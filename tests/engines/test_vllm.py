@@ -19,6 +19,7 @@ from esopt.config import QUICKSTART_MODEL
 from esopt.engines import Request
 from esopt.es.weights import Weights
 from esopt.rollout import answer
+from esopt.training.drift import Drift
 from tests.support import tiny
 from tests.support.runs import VARIANTS
 
@@ -126,6 +127,13 @@ class TestPretrained:
         assert disagreement(vllm, plain, None, prompt) < 1e-3
         assert vllm.fingerprint() == plain.fingerprint()
 
+    def test_drift_is_close_to_that_of_the_other_engine(self, pair):
+        drifts, update = list(map(Drift, pair)), Update.mean(members(pair[0], "low_rank", 1e-3), [-1.0, 1.0], 5e-3)
+        for engine in pair:
+            engine.apply(update)
+        approximate, exact = (drift.measure() for drift in drifts)
+        assert exact > 0.02 and approximate == pytest.approx(exact, rel=0.15)
+
     def test_replies_end_as_on_the_other_engine(self, pair):
         prompts = [[{"role": "user", "content": text}] for text in ("Say hi.", "Count to twenty.", "Tell a story.")]
         sampling = SamplingConfig(temperature=0, max_tokens=16, stop=[", 3", "3."], repetition_penalty=1.1)
@@ -183,14 +191,14 @@ def test_padded_untied_and_sharded_tensors(wide_folder, disagreement):
         assert disagreement(vllm, plain, None, prompt) < 1e-3
 
 
-@pytest.mark.parametrize(("noise", "dtype"), [("shared", "float32"), ("independent", "bfloat16")])
+@pytest.mark.parametrize(("noise", "dtype"), [("low_rank", "float32"), ("independent", "bfloat16")])
 def test_a_run_exports_the_weights_that_vllm_trained(wide_folder, arguments, history, noise, dtype):
     config = esopt.configure(
         *arguments, f"model.name={wide_folder('qwen3')}", f"es.noise={noise}", f"model.dtype={dtype}", *VLLM
     )
     config.model.device = "auto"
-    if noise == "shared":
-        config.es = esopt.configure(*arguments, *VARIANTS).es
+    if noise == "low_rank":
+        config.es = esopt.configure(*arguments, *VARIANTS, "es.focus=3").es
     with closing(esopt.load_engine(config)) as engine:
         base = engine.checksum()
         esopt.train(config, engine=engine)

@@ -133,6 +133,7 @@ def replayed(run_dir="run"):
 @pytest.mark.parametrize("noise", ["shared", "independent", "low_rank"])
 def test_killed_workers_lose_nothing(train, arguments, fatal, history, noise, caplog):
     settings = [*fatal, f"es.noise={noise}", "es.generations=5", *(VARIANTS if noise == "shared" else ())]
+    settings += ["es.focus=3"] if noise == "low_rank" else []
     train(*settings, "run_dir=unbroken")
     config, killed = esopt.configure(*arguments, *settings), []
 
