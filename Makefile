@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+# ALFWorld's planner builds with the first `python` on the path.
+PIP_INSTALL := PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: install develop demo test lint
+.PHONY: install web develop demo test lint
 
 install: .venv/installed
+web: .venv/browsing
 develop: .venv/developing
 
 .venv/installed: pyproject.toml setup.py constraints.txt
@@ -12,7 +14,12 @@ develop: .venv/developing
 	$(PIP_INSTALL) '.[experiments,tensorboard]'
 	touch $@
 
-.venv/developing: .venv/installed
+.venv/browsing: .venv/installed
+	$(PIP_INSTALL) '.[web]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps browsergym-core browsergym-miniwob
+	touch $@
+
+.venv/developing: .venv/browsing
 	$(PIP_INSTALL) '.[dev]'
 	touch $@
 

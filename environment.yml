@@ -5,13 +5,13 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
+  - python=3.14
   - pip
   - pip:
       - torch==2.14.0
       - transformers==5.27.1
       - vllm==0.36.0
-      - trl==1.21.0
+      - trl==1.21.1
       - hydra-core==1.3.8
       - omegaconf==2.3.1
       - pandas==3.1.2

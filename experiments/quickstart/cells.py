@@ -7,6 +7,7 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import esopt
 from experiments.command import ROOT
@@ -49,7 +50,8 @@ def validate(folder: Path, *arguments: str) -> list[Row]:
     if config.method == "es" and not config.es.alpha_decay and (tail := config.es.generations // 4) >= 10:
         with esopt.playing(config, config.es.generations - tail) as (rollout, policy):
             # The mean of the last n iterates holds the first of their updates whole, and 1/n of the last.
-            for index, record in enumerate(policy.history.records[-tail:]):
+            history: Any = policy.history
+            for index, record in enumerate(history.records[-tail:]):
                 policy.engine.apply(replace(record.update, step_size=record.update.step_size * (1 - index / tail)))
             row["averaged_success"] = _score(rollout, config)["success"]
     for stored in ("state", "weights"):

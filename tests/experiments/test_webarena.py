@@ -26,7 +26,7 @@ from tests.support.cells import run_cells_here
 from tests.support.needs import missing
 from tests.support.web_site import Site, task
 
-pytest.importorskip("browsergym", reason="needs Python 3.11 or 3.12, and pip install '.[web]'")
+pytest.importorskip("browsergym", reason="needs BrowserGym: make web")
 
 from experiments.skills import Endpoint
 from experiments.webarena import cells, data, scores

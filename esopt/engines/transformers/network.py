@@ -40,7 +40,8 @@ class Network:
         operations = import_module(f"{__package__}.{'kernels' if self._kernels else 'operations'}")
         self.population, self.cache = Population(weights, operations), Cache(model)
         # Tokens of one member from which forming its matrices costs less than applying its noise to each token.
-        self.span_tokens, self.low_rank_span_tokens = (1024, 2048) if model.device.type == "cuda" else (24, math.inf)
+        self.span_tokens = 1024 if model.device.type == "cuda" else 24
+        self.low_rank_span_tokens = 2048 if model.device.type == "cuda" else math.inf
         self._current = layers.Pass(operations, self.population, self.cache)
         self.records_graphs, self._graphs = model.device.type == "cuda", Graphs()
         self._names = {id(tensor): stored_name(name) for name, tensor in model.named_parameters()}
