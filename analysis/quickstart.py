@@ -14,8 +14,7 @@ NAMES = {
     "es": "ES",
     "grpo": "GRPO",
     "es_focus": "ES with es.focus=16",
-    "es_float32": "ES in float32",
-    "es_0.1": "ES of release 0.1, in float32",
+    "es_0.1": "ES of release 0.1",
 }
 
 

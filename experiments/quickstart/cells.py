@@ -1,5 +1,6 @@
 """The work of one cell: a whole command on the clock, or a run that is scored on validation problems."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -30,9 +31,10 @@ def race(folder: Path, every: int, commit: str, *arguments: str) -> list[Row]:
             for row in between:
                 policy.advance(row["generation"])
                 row |= _score(rollout, config)
+    origin = json.loads((folder / "history.jsonl").read_text().partition("\n")[0])["origin"]
     shutil.rmtree(folder / "state", ignore_errors=True)  # GRPO's optimiser takes 1.6 GB
     rows[-1] |= {"command_seconds": round(seconds, 1), "drift": esopt.read_rows(folder / "eval.csv")[-1].get("drift")}
-    return rows
+    return [row | {"dtype": origin["model"]["dtype"]} for row in rows]
 
 
 def validate(folder: Path, *arguments: str) -> list[Row]:

@@ -17,10 +17,9 @@ FIRST_SEED = {"race": 0, "tuning": TUNING_SEED, "defaults": TUNING_SEED}
 
 # The race runs the quickstart's preset. The other tables spell it out, since it was chosen from them.
 _RACE = {
-    "es": Contender({}, 5, every=8),
+    "es": Contender({}, 5, every=12),
     "grpo": Contender({"method": "grpo", "eval.every": 2, "rl.keep": "last"}, 5),
     "es_focus": Contender({"es.focus": 16}, 3),
-    "es_float32": Contender({"model.dtype": "float32"}, 1),
     "es_0.1": Contender({}, 1, commit="b4bd274"),
 }
 
@@ -63,16 +62,18 @@ _TUNING = {
 }
 
 _SHORT_RUNS: dict[str, Settings] = {
-    "clues": _CLUES | {"task.horizon": 1} | _split(12, 6, 8) | _steps(5.5e-3, 6e-3),
-    "easy_countdown": _TUNED | {"preset": "easy_countdown", "eval.episodes": 64} | _split(12, 4, 12),
+    "clues": _CLUES | {"task.horizon": 1, "eval.episodes": 96} | _split(8, 6, 6) | _steps(5.5e-3, 6e-3),
+    "easy_countdown": _TUNED | {"preset": "easy_countdown", "eval.episodes": 64} | _split(12, 4, 8),
     "conciseness": _TUNED
     | {"preset": "conciseness", "task.args.guided": True, "sampling.max_tokens": 12, "eval.episodes": 8}
-    | _split(16, 2, 6)
+    | _split(12, 2, 5)
     | _steps(5e-3, 1e-2),
 }
 _DEFAULTS = {
     f"{task}_{size}_{noise}": Contender(
-        settings | {"model.name": f"HuggingFaceTB/SmolLM2-{size}-Instruct", "es.noise": noise}, seeds
+        settings
+        | {"model.name": f"HuggingFaceTB/SmolLM2-{size}-Instruct", "model.dtype": "float32", "es.noise": noise},
+        seeds,
     )
     for size, seeds in (("135M", 3), ("360M", 1))
     for task, settings in _SHORT_RUNS.items()
