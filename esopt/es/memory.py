@@ -20,6 +20,8 @@ from esopt.errors import EsoptError
 
 log = logging.getLogger(__name__)
 
+MFD_CLOEXEC = 1
+
 
 def host_memory() -> tuple[int, int]:
     """Total and available bytes, within the limit that a container or a Slurm job sets."""
@@ -80,7 +82,9 @@ class SharedBytes:
 
     def __init__(self, size: int, spill_dir: Path) -> None:
         in_memory = _fits(size, spill_dir)
-        self._file = FileIO(os.memfd_create("weights"), "r+") if in_memory else tempfile.TemporaryFile(dir=spill_dir)  # noqa: SIM115
+        # Portable builds of Python lack os.memfd_create.
+        descriptor = ctypes.CDLL(None).memfd_create(b"weights", MFD_CLOEXEC) if in_memory else 0
+        self._file = FileIO(descriptor, "r+") if in_memory else tempfile.TemporaryFile(dir=spill_dir)  # noqa: SIM115
         os.posix_fallocate(self._file.fileno(), 0, size)
         self.address = Address(f"/proc/{os.getpid()}/fd/{self._file.fileno()}", in_memory)
 

@@ -4,6 +4,7 @@ This module is also the Hydra application that gets launched. Its job calls one 
 is called again: that is all that a job needs to survive pre-emption.
 """
 
+import argparse
 import os
 import pickle
 import signal
@@ -105,4 +106,6 @@ def _job(config: Any) -> None:
 
 
 if __name__ == "__main__":
+    # Python 3.14 checks help texts as they are added, and one of Hydra 1.3's is not a string.
+    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     _job()

@@ -69,7 +69,7 @@ def load_problem(name: str) -> DesignProblem:
 
 def pickled(data: Any) -> bytes:
     try:
-        return pickle.dumps(data)
+        return pickle.dumps(data, protocol=4)  # stored searches hold a hash of these bytes
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise EsoptError(f"An instance may hold only numbers, text, arrays and containers of them: {error}") from error
 

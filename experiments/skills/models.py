@@ -137,6 +137,8 @@ class Endpoint(Model):
                 return Answer(self._hidden(choice.message.content or " "), choice.finish_reason == "length")
             except openai.APIError as error:
                 status, message = getattr(error, "status_code", 500), self._hidden(f"{self.url}: {error}")[:1000]
+                if status == 200:  # a body that is not JSON
+                    continue
                 if status == 413 or (status == 400 and "context" in message.removeprefix(self.url).lower()):
                     return TOO_LONG
                 failure = ConnectionError(message) if status in (408, 429) or status >= 500 else EsoptError(message)

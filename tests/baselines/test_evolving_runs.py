@@ -178,7 +178,7 @@ def test_the_extractor_reads_the_episode_and_as_much_of_a_long_one_as_fits(load)
 
 def test_every_skill_meets_every_retrieved_problem_and_all_tokens_are_counted(run):
     seen = []
-    run("skill=Be brief.", "evolving.extractor_weight=0", hook=seen.append)
+    run("skill=Be brief.", "evolving.extractor_weight=0", "rl.kl=1e-3", hook=seen.append)
     skills, [generation] = yaml.safe_load(Path("run/episodes/skills-0001.yaml").read_text()), seen
     for index, column in enumerate(zip(*generation.episodes, strict=True)):
         own = skills[3 * index : 3 * index + 3]

@@ -86,10 +86,9 @@ def test_a_mistake_is_named(words, cause):
 def test_configure_works_inside_a_users_own_hydra_app():
     Path("app.py").write_text(
         "import esopt, hydra\n"
-        "@hydra.main(version_base='1.3')\n"
-        "def main(_):\n"
+        "with hydra.initialize(version_base='1.3'):\n"
         "    print(esopt.configure('preset=sudoku_h10').task.horizon)\n"
-        "main()\n"
+        "    hydra.compose()\n"
     )
     assert subprocess.run([sys.executable, "app.py"], check=True, capture_output=True).stdout == b"10\n"
 

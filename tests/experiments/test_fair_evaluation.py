@@ -116,9 +116,9 @@ def test_a_curriculum_resumes(arguments, history):
 
 
 def test_forgetting_matches_the_models_own_loss(monkeypatch):
-    monkeypatch.setattr(forgetting, "PASSAGES", forgetting.PASSAGES[:1])
+    monkeypatch.setattr(forgetting, "UNRELATED_TEXT", forgetting.UNRELATED_TEXT[:1])
     base, other, tokenizer = tiny.model("llama"), tiny.model("qwen2"), tiny.tokenizer()
-    tokens = torch.tensor([tokenizer.encode(forgetting.PASSAGES[0])])
+    tokens = torch.tensor([tokenizer.encode(forgetting.UNRELATED_TEXT[0])])
     tuned, before = (model(tokens, labels=tokens) for model in (other, base))
     p, q = (torch.distributions.Categorical(logits=output.logits[0, :-1]) for output in (tuned, before))
     expected = {"text_loss": tuned.loss.item(), "text_kl": torch.distributions.kl_divergence(p, q).mean().item()}

@@ -187,8 +187,9 @@ def test_output_keeps_its_head_and_tail(box):
 
 def test_calls_that_would_get_round_the_limits_are_refused(box):
     assert "not implemented" in box.run("unshare --user true").stderr
-    for call in ("os.memfd_create('x')", "resource.prlimit(1, resource.RLIMIT_NOFILE)", "os.setpriority(0, 0, 19)"):
-        assert "not implemented" in box.run(python(f"import os, resource; {call}")).stderr
+    memfd = "ctypes.CDLL(None, use_errno=True).memfd_create(b'x', 0); raise OSError(os.strerror(ctypes.get_errno()))"
+    for call in (memfd, "resource.prlimit(1, resource.RLIMIT_NOFILE)", "os.setpriority(0, 0, 19)"):
+        assert "not implemented" in box.run(python(f"import ctypes, os, resource; {call}")).stderr
 
 
 def test_a_background_process_ends_with_its_call(box):
@@ -305,7 +306,9 @@ def test_bad_settings_are_named(wrong):
 @pytest.mark.skipif(os.getuid() != 0, reason="the tests above ran as an ordinary user")
 def test_all_of_this_holds_for_an_ordinary_user():
     """Root's interpreter may be in a folder that others cannot enter, so that user gets a view of its own."""
-    needed = sorted({Path(path).resolve() for path in (sys.base_prefix, sys.prefix, ROOT)})
+    needed = sorted(
+        {form for path in map(Path, (sys.base_prefix, sys.prefix, ROOT)) for form in (path, path.resolve())}
+    )
     closed = {folder for path in needed for folder in path.parents if not folder.stat().st_mode & 1}
     view = ["bwrap", "--dev-bind", "/", "/", "--perms", "1777", "--tmpfs", "/tmp"]
     view += [word for folder in sorted(closed) for word in ("--tmpfs", folder)]

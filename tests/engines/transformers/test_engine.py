@@ -104,7 +104,9 @@ def test_low_rank_members_match_their_own_models(load, seen, architecture, rank,
 @pytest.mark.parametrize("architecture", ["llama", "qwen3_5", "mixtral"])
 def test_focused_members_match_their_own_models(load, seen, architecture, device):
     engine = load(architecture, device=device)
-    layers = {f"{name}.weight": layer for name, layer in engine.model.named_modules() if name.endswith("_proj")}
+    layers = {
+        engine.stored_name(f"{name}.weight"): m for name, m in engine.model.named_modules() if name.endswith("_proj")
+    }
     focus = find_focus(engine.model, layers, [range(40), range(9, 30)], [range(100, 250)], 4)
     members = [replace(member, focus=focus) for member in population(2, "low_rank")]
     members = members[: engine.capacity(members[0])]
