@@ -18,7 +18,7 @@ FIRST_SEED = {"race": 0, "tuning": TUNING_SEED, "defaults": TUNING_SEED}
 # The race runs the quickstart's preset. The other tables spell it out, since it was chosen from them.
 _RACE = {
     "es": Contender({}, 5, every=16),
-    "grpo": Contender({"method": "grpo", "eval.every": 3, "rl.keep": "last"}, 3),
+    "grpo": Contender({"method": "grpo", "eval.every": 2, "rl.keep": "last"}, 3),
     "es_focus": Contender({"es.focus": 16}, 1),
     "es_0.1": Contender({}, 1, commit="b4bd274"),
 }
@@ -42,6 +42,7 @@ def _grpo(rate: float, group: int, batch: int, generations: int) -> Settings:
 
 
 _ES = _CLUES | {"es.noise": "low_rank", "es.parameters": "matrices"} | _split(16, 2, 46) | _steps(8e-3, 1.2e-2, 0.9)
+_GRPO_AGAIN = _grpo(1e-4, 8, 2, 4) | {"rl.minibatch": 24, "model.dtype": "float32"}
 _TUNING = {
     "es_steady_alpha": Contender(_ES | _steps(8e-3, 1.2e-2), 1),
     "es_smaller_alpha": Contender(_ES, 1),
@@ -59,6 +60,8 @@ _TUNING = {
     "grpo_8_episodes": Contender(_grpo(1e-4, 4, 2, 6), 1),
     "grpo_temperature_0.7": Contender(_grpo(1e-4, 8, 2, 4) | {"rl.temperature": 0.7}, 1),
     "grpo_2_steps": Contender(_grpo(1e-4, 8, 2, 4) | {"rl.minibatch": 24}, 1),
+    "grpo_2_steps_float32": Contender(_GRPO_AGAIN, 2),
+    "grpo_2_steps_temperature_0.7_float32": Contender(_GRPO_AGAIN | {"rl.temperature": 0.7}, 2),
 }
 
 _SHORT_RUNS: dict[str, Settings] = {
