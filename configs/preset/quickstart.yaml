@@ -10,10 +10,11 @@ es:
   alpha: 2.0e-2
   alpha_decay: 0.9
 rl:
-  group: 4
-  generations: 8
+  group: 8
+  generations: 4
   batch: 2
   learning_rate: 1.0e-4
+  minibatch: 24
   kl: 0.0
   gradient_checkpointing: false
 sampling:
