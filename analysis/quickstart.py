@@ -97,8 +97,7 @@ def comparison(rows: pd.DataFrame, caption: str) -> Table | None:
             "Reward": estimate(column(own, "reward"), digits=2),
             "Success (%)": estimate(column(own, "success"), 0.01),
             "Drift": f"{own['drift'].mean():.2f}",
-            "Seconds": f"{own['seconds'].mean():.0f}",
         }
         for contender, own in rows.groupby("contender")
     ]
-    return Table(f"{caption} Scores are on validation problems, and seconds are on one core. {INTERVALS}", lines)
+    return Table(f"{caption} Scores are on validation problems. {INTERVALS}", lines)

@@ -1,4 +1,4 @@
-"""Triton twins, to the bit, of two steps of an update. They keep every intermediate in registers."""
+"""The Triton twin of `noise`'s sum of Gaussians, to the bit. It keeps every intermediate in registers."""
 
 import torch
 import triton
@@ -32,20 +32,3 @@ def _weighted_gaussians(
         ranks = (((words ^ (words >> 31)) >> ((index & 3) * 16)).to(tl.int32) & 0xFFFF) ^ 0x8000
         total += tl.load(quantiles + ranks).to(tl.float32) * tl.load(weights + member)
     tl.store(out + places, total, places < count)
-
-
-def add_to_master(upper: Tensor, residual: Tensor, step: Tensor) -> None:
-    """`Weights._add`. The residual stays in pinned host memory, so the bus carries it both ways at once."""
-    _add_to_master[triton.cdiv(len(step), BLOCK),](upper, residual, step, len(step), BLOCK)
-
-
-@triton.jit
-def _add_to_master(
-    upper: tl.tensor, residual: tl.tensor, step: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr
-) -> None:
-    places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    real = places < count
-    bits = (tl.load(upper + places, real).to(tl.int32) << 16) + tl.load(residual + places, real).to(tl.int32)
-    bits = (bits.to(tl.float32, bitcast=True) + tl.load(step + places, real)).to(tl.int32, bitcast=True)
-    tl.store(residual + places, bits.to(tl.int16), real)
-    tl.store(upper + places, ((bits + 0x8000) >> 16).to(tl.int16), real)

@@ -75,8 +75,6 @@ class Weights:
                     members, noise_sum.coefficients, name, self.tensors[name].shape
                 ):
                     self._add(name, part, step.mul_(update.step_size))
-        if self._pinned:  # kernels may still be writing to host memory
-            torch.cuda.synchronize(self.noise.device)
 
     @contextmanager
     def perturbed(self, member: Member, matrices_only: bool = False) -> Iterator[None]:
@@ -134,10 +132,6 @@ class Weights:
             values += step.to(values.device)
             return
         residual = self._residuals[name].view(-1)[part].view(torch.int16)
-        if self.noise.kernels and values.device == step.device and (step.is_cpu or residual.is_pinned()):
-            from esopt.es.kernels import add_to_master
-
-            return add_to_master(values.view(torch.int16), residual, step)
         bits = self._master(name, part).add_(step).view(torch.int32)
         _narrow(bits, residual)
         _narrow(bits.add_(0x8000).bitwise_right_shift_(16), values.view(torch.int16))

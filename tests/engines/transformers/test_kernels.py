@@ -3,7 +3,6 @@
 import math
 from array import array
 from importlib import import_module
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,8 +12,7 @@ from esopt import Member
 from esopt.engines.transformers import operations
 from esopt.engines.transformers.batch import Batch, Chunk
 from esopt.es.noise import Factors, Noise
-from esopt.es.update import NoiseTable, Update
-from esopt.es.weights import Weights
+from esopt.es.update import NoiseTable
 
 SMALL = {"dtype": torch.float32, "tolerance": 1e-5, "hidden": 40, "heads": 6, "key_heads": 2, "head": 12, "state": 10}
 REAL = {
@@ -142,14 +140,3 @@ def test_sums_of_gaussians_are_the_same_to_the_bit(kernel_device, monkeypatch):
         )
     )
     assert torch.equal(plain, fused)
-
-
-def test_the_master_weights_are_the_same_to_the_bit(kernel_device):
-    start = torch.randn(70, 61, generator=torch.Generator().manual_seed(0)).bfloat16()
-    plain, fused = Weights({"w": start.clone()}, Path()), Weights({"w": start.to(kernel_device)}, Path(), True)
-    for step_size in (1e-4, 0.3, 1e-3):
-        update = Update([(Member(seed, 1.0, rank=1), 0.7 - seed) for seed in range(3)], step_size)
-        plain.apply(update)
-        fused.apply(update)
-        assert torch.equal(plain.tensors["w"], fused.tensors["w"].cpu())
-        assert torch.equal(*(weights._residuals["w"].view(torch.int16) for weights in (plain, fused)))
