@@ -11,7 +11,7 @@ es:
   alpha_decay: 0.9
 rl:
   group: 8
-  generations: 4
+  generations: 8
   batch: 2
   learning_rate: 1.0e-4
   minibatch: 24

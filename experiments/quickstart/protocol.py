@@ -18,7 +18,7 @@ FIRST_SEED = {"race": 0, "tuning": TUNING_SEED, "defaults": TUNING_SEED}
 # The race runs the quickstart's preset. The other tables spell it out, since it was chosen from them.
 _RACE = {
     "es": Contender({}, 5, every=16),
-    "grpo": Contender({"method": "grpo", "eval.every": 1, "rl.keep": "last"}, 3),
+    "grpo": Contender({"method": "grpo", "eval.every": 2, "rl.keep": "last"}, 3),
     "es_focus": Contender({"es.focus": 16}, 1),
     "es_0.1": Contender({}, 1, commit="b4bd274"),
 }
