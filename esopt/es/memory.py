@@ -82,9 +82,7 @@ class SharedBytes:
 
     def __init__(self, size: int, spill_dir: Path) -> None:
         in_memory = _fits(size, spill_dir)
-        # Portable builds of Python lack os.memfd_create.
-        descriptor = ctypes.CDLL(None).memfd_create(b"weights", MFD_CLOEXEC) if in_memory else 0
-        self._file = FileIO(descriptor, "r+") if in_memory else tempfile.TemporaryFile(dir=spill_dir)  # noqa: SIM115
+        self._file = _memory_file() if in_memory else tempfile.TemporaryFile(dir=spill_dir)  # noqa: SIM115
         os.posix_fallocate(self._file.fileno(), 0, size)
         self.address = Address(f"/proc/{os.getpid()}/fd/{self._file.fileno()}", in_memory)
 
@@ -92,6 +90,11 @@ class SharedBytes:
 def mapped(address: Address, pinned: bool) -> Tensor:
     memory = np.memmap(address.path, dtype=np.uint8, mode="r+")
     return _pin(torch.from_numpy(memory), memory) if pinned and address.in_memory else torch.from_numpy(memory)
+
+
+def _memory_file() -> FileIO:
+    """Portable builds of Python lack os.memfd_create."""
+    return FileIO(ctypes.CDLL(None).memfd_create(b"weights", MFD_CLOEXEC), "r+")
 
 
 def _fits(size: int, spill_dir: Path) -> bool:

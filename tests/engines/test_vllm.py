@@ -191,14 +191,16 @@ def test_padded_untied_and_sharded_tensors(wide_folder, disagreement):
         assert disagreement(vllm, plain, None, prompt) < 1e-3
 
 
-@pytest.mark.parametrize(("noise", "dtype"), [("low_rank", "float32"), ("independent", "bfloat16")])
+@pytest.mark.parametrize(
+    ("noise", "dtype"), [("shared", "float32"), ("low_rank", "float32"), ("independent", "bfloat16")]
+)
 def test_a_run_exports_the_weights_that_vllm_trained(wide_folder, arguments, history, noise, dtype):
     config = esopt.configure(
         *arguments, f"model.name={wide_folder('qwen3')}", f"es.noise={noise}", f"model.dtype={dtype}", *VLLM
     )
     config.model.device = "auto"
-    if noise == "low_rank":
-        config.es = esopt.configure(*arguments, *VARIANTS, "es.focus=3").es
+    if more := {"shared": "es.noise=shared", "low_rank": "es.focus=3"}.get(noise):
+        config.es = esopt.configure(*arguments, *VARIANTS, more).es
     with closing(esopt.load_engine(config)) as engine:
         base = engine.checksum()
         esopt.train(config, engine=engine)
