@@ -1,6 +1,5 @@
 """Rollouts on the model under training."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -31,18 +30,5 @@ class TransientEngine(Engine):
 
     @contextmanager
     def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> Iterator[Decoder]:
-        with _without_warnings():  # the idle engine has given them
-            engine = TransformersEngine(self.model, self.chat, self._batch)
-        with engine.decoder(members, sampling) as decoder:
+        with TransformersEngine(self.model, self.chat, self._batch).decoder(members, sampling) as decoder:
             yield decoder
-
-
-@contextmanager
-def _without_warnings() -> Iterator[None]:
-    log = logging.getLogger("esopt.engines")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)

@@ -40,7 +40,7 @@ def calls(chunks: int, length: int) -> dict[str, tuple[Any, ...]]:
         "gated": (*random(2, tokens, MLP), x, factors, factors, batch.owners),
         "form_low_rank": (weight, factors, 0, torch.empty_like(weight)),
         "normalise": (x, wide(MEMBERS, HIDDEN), 1, 1e-6, None, batch.owners),
-        "attend": (random(tokens, 16, 256), *random(2, chunks * CONTEXT, 4, 256), 1 / 16, batch),
+        "attend": (random(tokens, 16, 256), *random(2, chunks * CONTEXT, 4, 256), 1 / 16, batch, None),
         "convolve": (inputs, wide(MEMBERS, 8192, 4), random(chunks + 1, 3, 8192), batch),
         "delta_rule": (inputs, *random(2, tokens, 32), *wide(2, MEMBERS, 32), states, batch),
         "multiply_twice": (x, weight, [window], sigma, batch.owners),

@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from esopt.errors import EsoptError
 
-FORMAT = 2  # of the whole run directory, and of the noise that seeds name
+FORMAT = 3  # of the whole run directory, and of the noise that seeds name
 MAX_BYTES = 2 * 10**9  # of a file that is read, since its rows are held in memory
 # A decimal comma, digit grouping or a percentage. We write none of them, and cannot tell which is meant.
 _RESPELT = re.compile(r"[-+]?\d[\d.]*(?:[, \u00a0\u202f']\d[\d.]*)+(?:E[-+]?\d+)?|[-+]?\d[\d.,]* ?%")

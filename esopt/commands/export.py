@@ -44,8 +44,10 @@ def export(
         from esopt.engines.model_writer import most_bytes, write_model
 
         checkpoint = Checkpoint(base_model(config, history))
-        if checkpoint.revision and not adapter:
-            download_side_files(checkpoint.name, checkpoint.revision)
+        if adapter and checkpoint.adapter:
+            raise EsoptError(f"{checkpoint.name} is itself an adapter. For the whole model, leave out adapter.")
+        if checkpoint.weights_revision and not adapter:
+            download_side_files(checkpoint.weights_name, checkpoint.weights_revision)
         if not adapter and (size := most_bytes(checkpoint)) > (free := shutil.disk_usage(draft).free):
             raise EsoptError(f"Cannot write {out}: it needs {size / 1e6:,.1f} MB, and {free / 1e6:,.1f} MB are free.")
         _, number = choose(config, generation)

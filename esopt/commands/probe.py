@@ -8,6 +8,7 @@ from statistics import fmean, pstdev
 from esopt.config import Config, ESConfig
 from esopt.errors import EsoptError
 from esopt.es.strategy import ES, cosine_alpha
+from esopt.runs.policy import fitted_to
 from esopt.tasks.episode import Ending, member_rewards, without_lost_problems
 from esopt.training.diagnostics import Diagnostics, breakdown, has_collapsed, same_replies
 from esopt.training.evaluation import as_config, playing
@@ -79,7 +80,7 @@ def probe(
         episode_bar(rollout, (len(sigmas) * es.population + 1) * es.batch),
     ):
         problems = rollout.task.training_problems(config.seed, 0, es.batch)
-        members = ES(es, rollout.engine.parameter_count, config.seed).ask()
+        members = ES(fitted_to(rollout.engine, config).es, rollout.engine.parameter_count, config.seed).ask()
         [base] = rollout.play([None], problems, config.seed)
         Diagnostics(config).check_episodes(base)
         for sigma in sorted(sigmas):

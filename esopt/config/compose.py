@@ -71,10 +71,10 @@ def configure(*arguments: str) -> Config:
 
 
 def _quickstart(model: str) -> dict[str, Any]:
-    """Its sizes suit any model. Its steps are several times too large for most."""
+    """Its sizes suit any model. Its steps are several times too large for most, and go with its choice of tensors."""
     preset = compose((), {"preset": "quickstart"})
     if model != QUICKSTART_MODEL:
-        del preset["es"]["sigma"], preset["es"]["alpha"], preset["rl"]["learning_rate"]
+        del preset["es"]["sigma"], preset["es"]["alpha"], preset["es"]["parameters"], preset["rl"]["learning_rate"]
     return preset
 
 

@@ -28,15 +28,15 @@ class ESConfig:
     shaping: str = text("z_score", "code")  # or rank, or module:function
     mirrored: bool = False  # members come in pairs of opposite sign
     anchor: float = number(0.0, 0, 1)  # the share of the way back to the base weights, in each generation
-    parameters: Any = checked("all", _is_selection, "all, matrices, or a list of glob patterns")
+    parameters: Any = checked("auto", _is_selection, "auto, all, matrices, or a list of glob patterns")
     strategy: str | None = text(None, "code")  # module:Class, in place of `ES`
     args: dict[str, Any] = field(default_factory=dict)  # for that class to read
 
     @property
     def tensors(self) -> str | tuple[str, ...]:
-        """`parameters`, as a member holds it."""
-        if self.parameters in ("all", "matrices"):
-            return self.parameters
+        """`parameters`, as a member holds it. Until an engine has settled `auto`, that is all of them."""
+        if self.parameters in ("auto", "all", "matrices"):
+            return "matrices" if self.parameters == "matrices" else "all"
         return (self.parameters,) if isinstance(self.parameters, str) else tuple(self.parameters)
 
     @property

@@ -20,6 +20,7 @@ class ModelConfig:
     revision: str | None = free(text(None))
     dtype: str = one_of("auto", "float32", "bfloat16")  # auto: bfloat16 where the device has instructions for it
     device: str = free(one_of("auto", "cpu", "cuda"))
+    chat_template: str | None = free(text(None, "file or folder"))  # a Jinja file, or a model that lends its own
 
 
 @dataclass

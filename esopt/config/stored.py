@@ -33,6 +33,8 @@ def saved_settings(run_dir: Path) -> dict[str, Any] | None:
     check_format(version := settings.pop("format"), path)
     if version == 1 and settings.get("task", {}).get("name") == "prompts":
         settings["task"]["held_out"] = 0.0  # it trains on every row
+    if version == 1 and "es" in settings:
+        settings["es"]["parameters"] = "all"
     return settings
 
 

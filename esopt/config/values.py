@@ -25,10 +25,9 @@ def parse_text(text: str, kind: str = "name") -> str | None:
     value: Any = None if text == "null" else parsed.value() if parsed and not parsed.is_sweep_override() else text
     # Paths are saved in full, so that a run can be used from any directory.
     path, colon, attribute = (value or "").rpartition(":") if kind == "code" else (value, "", "")
-    if path and kind in ("path", "folder", "code"):
-        local = Path(path).expanduser()
-        if local.is_dir() if kind == "folder" else local.is_file():
-            return f"{local.absolute()}{colon}{attribute}"
+    is_local = {"path": Path.is_file, "code": Path.is_file, "folder": Path.is_dir, "file or folder": Path.exists}
+    if path and kind in is_local and is_local[kind](local := Path(path).expanduser()):
+        return f"{local.absolute()}{colon}{attribute}"
     return value
 
 

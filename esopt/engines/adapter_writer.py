@@ -11,8 +11,10 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
+from torch.nn.functional import pad
 
 from esopt.engines.checkpoint import Checkpoint
+from esopt.engines.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from esopt.es.noise import CPU, factors
 from esopt.es.selection import select
 from esopt.es.update import Focus, Update
@@ -22,22 +24,23 @@ def write_adapter(checkpoint: Checkpoint, model: Any, focus: Focus, updates: Seq
     """`model` is read only for its tensors' names and shapes."""
     loaded = {checkpoint.stored_name(name): name.removesuffix(".weight") for name, _ in model.named_parameters()}
     shapes = {checkpoint.stored_name(name): tensor.shape for name, tensor in model.named_parameters()}
-    rank, tensors = max(map(len, focus.bases.values())), {}
-    for name, outputs in _outputs(focus, updates, shapes).items():
-        spare, module = rank - len(focus.bases[name]), f"base_model.model.{loaded[name]}"
-        tensors[f"{module}.lora_A.weight"] = torch.nn.functional.pad(torch.tensor(focus.bases[name]), (0, 0, 0, spare))
-        tensors[f"{module}.lora_B.weight"] = torch.nn.functional.pad(outputs, (0, spare))
-    save_file(tensors, folder / "adapter_model.safetensors", {"format": "pt"})
-    settings = {
-        "peft_type": "LORA",
-        "task_type": "CAUSAL_LM",
-        "base_model_name_or_path": checkpoint.name,
-        "revision": checkpoint.revision,
-        "r": rank,
-        "lora_alpha": rank,  # so that PEFT scales by 1
-        "target_modules": sorted(loaded[name] for name in focus.bases),
+    pairs = {
+        loaded[name]: (torch.tensor(focus.bases[name]), outputs)
+        for name, outputs in _outputs(focus, updates, shapes).items()
     }
-    (folder / "adapter_config.json").write_text(json.dumps(settings, indent=2), encoding="utf-8")
+    save_adapter(pairs, folder, base_model_name_or_path=checkpoint.name, revision=checkpoint.revision)
+
+
+def save_adapter(pairs: dict[str, tuple[Tensor, Tensor]], folder: Path, **settings: object) -> None:
+    """Each module's weight is to gain B @ A, for its pair of A [rank, columns] and B [rows, rank]."""
+    rank, tensors = max(len(a) for a, _ in pairs.values()), {}
+    for module, (a, b) in pairs.items():
+        tensors[f"base_model.model.{module}.lora_A.weight"] = pad(a, (0, 0, 0, rank - len(a))).contiguous()
+        tensors[f"base_model.model.{module}.lora_B.weight"] = pad(b, (0, rank - len(a))).contiguous()
+    save_file(tensors, folder / ADAPTER_WEIGHTS, {"format": "pt"})
+    settings |= {"peft_type": "LORA", "task_type": "CAUSAL_LM", "target_modules": sorted(pairs)}
+    settings |= {"r": rank, "lora_alpha": rank}  # equal, so that PEFT scales by 1
+    (folder / ADAPTER_CONFIG).write_text(json.dumps(settings, indent=2), encoding="utf-8")
 
 
 def _outputs(focus: Focus, updates: Sequence[Update], shapes: dict[str, torch.Size]) -> dict[str, Tensor]:

@@ -11,6 +11,7 @@ from esopt.seeds import digest
 from esopt.text.messages import Message, plain_messages
 from esopt.text.thinking import unclosed_opening
 
+PROMPT_ROLES = ("raw", "user")
 CHUNK = 2**16  # characters that are tokenised at a time, to see whether a text is far too long
 
 
@@ -22,18 +23,28 @@ class Chat:
     def render(self, messages: list[Message], thinking: bool, tools: list[Any] | None = None) -> str:
         """The prompt for the assistant's next turn, for `encode`. docs/environments.md describes `prefix` and `raw`."""
         plain, prefix = plain_messages(messages)
-        if plain[-1]["role"] != "raw":
+        if self._uses_template(plain):
             return self.template.render(plain, thinking, tools) + self.template.quote_reply(prefix)
         self.check(messages, thinking, tools)
         adds_bos = self.tokenizer("x")["input_ids"][0] == self.tokenizer.bos_token_id
         skill = "".join(f"{self.template.quote(message['content'])}\n\n" for message in plain[:-1])
-        return (self.tokenizer.bos_token if adds_bos else "") + skill + plain[-1]["content"]
+        text = (
+            plain[-1]["content"] if plain[-1]["role"] == "raw" else self.template.quote(plain[-1]["content"] + prefix)
+        )
+        return (self.tokenizer.bos_token if adds_bos else "") + skill + text
 
     def check(self, messages: list[Message], thinking: bool, tools: list[Any] | None = None) -> None:
         """Refuse a chat that the model would not see whole. This is quicker than rendering it."""
         plain, _ = plain_messages(messages)
-        if plain[-1]["role"] != "raw":
+        if self._uses_template(plain):
             self.template.check(plain, thinking, tools)
+        elif [message["role"] for message in plain[:-1]] not in ([], ["system"]) or plain[-1][
+            "role"
+        ] not in PROMPT_ROLES:
+            raise EsoptError(
+                "The model has no chat template, so it can only continue a single prompt. For a conversation, set "
+                "model.chat_template to a Jinja file or to the name of an instruction-tuned model."
+            )
         elif tools:
             raise EsoptError("A raw prompt has no chat template to show the tools. Describe them in its text.")
 
@@ -64,7 +75,7 @@ class Chat:
 
     def opened_thinking(self, messages: list[Message], thinking: bool) -> str:
         """The marker with which the template opens the next reply's thinking, if it does."""
-        if messages[-1]["role"] == "raw" or not unclosed_opening(header := self._reply_header(thinking)):
+        if not self._uses_template(messages) or not unclosed_opening(header := self._reply_header(thinking)):
             return ""
         return unclosed_opening(header + plain_messages(messages)[1])
 
@@ -72,6 +83,9 @@ class Chat:
     def fingerprints(self) -> dict[str, str]:
         vocabulary = sorted(self.tokenizer.get_vocab().items())
         return {"template": digest(self.tokenizer.chat_template), "vocabulary": digest(vocabulary)}
+
+    def _uses_template(self, messages: list[Message]) -> bool:
+        return bool(self.tokenizer.chat_template) and messages[-1]["role"] != "raw"
 
     def _tokenize(self, texts: list[str]) -> list[list[int]]:
         return self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] if texts else []

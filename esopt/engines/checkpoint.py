@@ -1,5 +1,6 @@
 """A base model on disk: checking it before the weights load, and loading it."""
 
+import warnings
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -30,20 +31,31 @@ class Checkpoint:
         self.dtype_name = usual_dtype if config.dtype == "auto" else config.dtype
         self.dtype: torch.dtype = getattr(torch, self.dtype_name)
         self.folder, self.revision = model_files.locate(config)
+        self.adapter: Path | None = None  # with one, `folder` is that of the model which it adapts
+        self.weights_name, self.weights_revision = self.name, self.revision
+        if base := model_files.base_of_adapter(self.folder):
+            self.adapter, self.weights_name = self.folder, base.name
+            try:
+                self.folder, self.weights_revision = model_files.locate(base)
+            except EsoptError as error:
+                raise EsoptError(f"{self.name} is an adapter for {base.name}, which cannot be had. {error}") from error
+        self._refuse_quantised()
+        adapter_has_tokenizer = bool(self.adapter and (self.adapter / "tokenizer_config.json").exists())
+        self.has_own_tokenizer = adapter_has_tokenizer or bool(config.chat_template)  # other than the one in `folder`
         try:
             self.config = transformers.AutoConfig.from_pretrained(self.folder)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                self.adapter if adapter_has_tokenizer else self.folder
+            )
         except (OSError, ValueError) as error:
             raise EsoptError(f"Cannot read the model {self.name}: {str(error).splitlines()[0]}") from error
-        if getattr(self.config, "quantization_config", None):
-            raise EsoptError(f"{self.name} is quantised, so its weights cannot be trained. Use the full model.")
-        if not tokenizer.chat_template:
-            raise EsoptError(f"{self.name} has no chat template. Use an instruction-tuned model.")
+        if config.chat_template:
+            tokenizer.chat_template = _read_template(config.chat_template)
         self._check_vocabulary(tokenizer)
-        if (self.folder / "adapter_config.json").exists() and transformers.utils.is_peft_available():
+        if (self.folder / model_files.ADAPTER_CONFIG).exists() and transformers.utils.is_peft_available():
             raise EsoptError(
-                f"{self.folder} holds an adapter, which transformers would add to its weights because peft is "
-                "installed. Merge the adapter if you have not, and move adapter_config.json out of the folder."
+                f"{self.folder} holds both a model and an adapter, which may or may not be merged into it. Move the "
+                "adapter's files to a folder of their own, and give that folder if the adapter is still to be added."
             )
         self.chat = Chat(tokenizer)
 
@@ -55,6 +67,8 @@ class Checkpoint:
     @property
     def description(self) -> dict[str, Any]:
         named = {"name": self.name, "revision": self.revision, "dtype": self.dtype_name}
+        if self.adapter or self.has_own_tokenizer:  # the folder's files alone do not show that nothing has changed
+            return named | {"files": self.fingerprints}
         return named | {"files": self.fingerprints, "stamp": model_files.weights_stamp(self.folder)}
 
     @cached_property
@@ -74,12 +88,19 @@ class Checkpoint:
         nested = MULTIMODAL_PREFIX + name.removeprefix("model.")
         return nested if nested in self.tensors else name
 
+    def tensors_of(self, model: Any) -> dict[str, Tensor]:
+        return {self.stored_name(name): tensor for name, tensor in model.named_parameters()}
+
     def engine(self, batch: BatchConfig, spill_dir: Path) -> TransformersEngine:
         engine = TransformersEngine(self.load(), self.chat, batch, self.stored_name, spill_dir)
         engine.base = self.description
         return engine
 
     def load(self) -> Any:
+        return self.with_adapter(self.load_base()).to(self.device)
+
+    def load_base(self) -> Any:
+        """On the CPU, and without any adapter."""
         self._check_memory()
         transformers.utils.logging.disable_progress_bar()
         loader: Any = transformers.AutoModelForCausalLM
@@ -94,7 +115,33 @@ class Checkpoint:
             )
         if report["missing_keys"]:
             raise EsoptError(f"{self.name} lacks weights, such as {min(report['missing_keys'])}.")
-        return model.to(self.device).eval().requires_grad_(False)
+        return model.eval().requires_grad_(False)
+
+    def with_adapter(self, model: Any) -> Any:
+        if not self.adapter:
+            return model
+        if not transformers.utils.is_peft_available():
+            raise EsoptError(f"{self.name} is an adapter, and merging it needs PEFT: pip install peft")
+        from peft import PeftModel
+
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", "Found missing adapter keys")
+                adapted = PeftModel.from_pretrained(model, self.adapter, torch_device="cpu")
+            for name, tensor in adapted.named_parameters():
+                if ".lora_" in name:  # so that the merged weights, which a history names, are the same on any processor
+                    tensor.data = tensor.data.double()
+            return adapted.merge_and_unload().eval().requires_grad_(False)
+        except (AttributeError, KeyError, RuntimeError, SafetensorError, UserWarning, ValueError) as error:
+            reason = " ".join(str(error).split())
+            raise EsoptError(f"Cannot merge the adapter {self.name} into {self.weights_name}: {reason:.300}") from error
+
+    def _refuse_quantised(self) -> None:
+        settings = model_files.read_json(self.folder / "config.json")
+        if any(part.get("quantization_config") for part in (settings, settings.get("text_config") or {})):
+            source = settings.get("_name_or_path")
+            original = source if source and source != self.weights_name else "the model that it was made from"
+            raise EsoptError(f"{self.weights_name} is quantised, so its weights cannot be trained. Use {original}.")
 
     def _check_vocabulary(self, tokenizer: Any) -> None:
         """Added tokens that the template never writes may lack an embedding, as Gemma 3's image token does."""
@@ -114,6 +161,22 @@ class Checkpoint:
                 f"{self.name} needs {size / 1e9:.1f} GB in {self.dtype_name}, and the {self.device.type} has "
                 f"{free / 1e9:.1f} GB free." + (" Try model.dtype=bfloat16." if self.dtype == torch.float32 else "")
             )
+
+
+def _read_template(source: str) -> Any:
+    """From a Jinja file, or from another model's tokenizer."""
+    try:
+        if (path := Path(source).expanduser()).is_file():
+            template = path.read_text("utf-8-sig")
+        elif path.suffix == ".jinja":
+            raise EsoptError(f"model.chat_template: there is no file {source}.")
+        else:
+            template = transformers.AutoTokenizer.from_pretrained(path if path.is_dir() else source).chat_template
+    except (OSError, ValueError) as error:
+        raise EsoptError(f"model.chat_template: cannot read {source} ({str(error).splitlines()[0]})") from error
+    if not template:
+        raise EsoptError(f"model.chat_template: {source} has no chat template.")
+    return template
 
 
 def cpu_multiplies_bfloat16() -> bool:

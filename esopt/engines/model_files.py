@@ -21,16 +21,17 @@ log = logging.getLogger(__name__)
 
 INDEX = "model.safetensors.index.json"
 SKILL = "skill.md"  # in an export
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 # What it takes to run a model from the hub. In a pattern, * also matches /.
 NEEDED_PATTERNS = ["model*.safetensors", "*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
-NEEDLESS_PATTERNS = ["*/*[!a]", "adapter_config.json"]  # the first: all in sub-folders but .jinja templates
+NEEDLESS_PATTERNS = ["*/*[!a]", ADAPTER_CONFIG]  # the first: all in sub-folders but .jinja templates
 # Weights in any format, with their indexes, and an adapter's settings.
 WEIGHT_PATTERNS = (
     *(f"*.{suffix}" for suffix in ("safetensors", "bin", "pt", "pth", "ckpt*", "h5", "msgpack", "npz", "ot", "onnx*")),
     *(f"*.{suffix}" for suffix in ("gguf", "ggml", "llamafile", "tflite", "mlmodel", "pte", "nemo", "keras", "distcp")),
     *(f"{folder}/*" for folder in ("onnx", "original", "openvino", "coreml", "checkpoint-*")),
     *(f"*.{suffix}.index*.json" for suffix in ("safetensors", "bin", "h5", "msgpack")),
-    "adapter_config.json",
+    ADAPTER_CONFIG,
 )
 TRAINER_SETTINGS = "training_args.bin"  # named like weights, but holds none
 # These say how a file was saved. They do not change what the model computes in a given dtype.
@@ -49,10 +50,21 @@ def locate(config: ModelConfig) -> tuple[Path, str | None]:
         folder = _download(
             config.name, config.revision, allow_patterns=NEEDED_PATTERNS, ignore_patterns=NEEDLESS_PATTERNS
         )
+        if not (folder / "config.json").exists():
+            _download(config.name, folder.name, allow_patterns=[ADAPTER_CONFIG, ADAPTER_WEIGHTS])
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
         raise EsoptError(f"model.name: {config.name} is no folder, and the hub did not give it ({reason})") from error
     return folder, folder.name
+
+
+def base_of_adapter(folder: Path) -> ModelConfig | None:
+    """None unless the folder holds a PEFT adapter, and no model."""
+    if (folder / "config.json").exists() or not (settings := read_json(folder / ADAPTER_CONFIG)):
+        return None
+    if not isinstance(name := settings.get("base_model_name_or_path"), str) or not name:
+        raise EsoptError(f"{folder / ADAPTER_CONFIG} does not name its base model in base_model_name_or_path.")
+    return ModelConfig(name, settings.get("revision"))
 
 
 def download_side_files(name: str, commit: str) -> None:

@@ -41,6 +41,8 @@ def write_model(base: Checkpoint, model: Any, folder: Path) -> None:
     if growth and files[0].suffix == ".json":
         _add_to_total_size(folder / files[0].relative_to(base.folder), growth)
     _declare_dtype(folder / "config.json", base, model)
+    if base.has_own_tokenizer:
+        base.chat.tokenizer.save_pretrained(folder)
 
 
 def _by_stored_name(base: Checkpoint, model: Any) -> dict[str, Tensor]:

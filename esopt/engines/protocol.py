@@ -64,6 +64,14 @@ class Engine(Protocol):
     def capacity(self, member: Member | None) -> int:
         """How many members of this kind one decoder can hold."""
 
+    def batchable(self) -> Parameters:
+        """The tensors on which members with `low_rank` noise can differ within a batch. It may be an empty tuple."""
+        return "all"
+
+    def obstacle_to_batching(self, member: Member) -> str | None:
+        """Why members like this run one at a time, if they do."""
+        return None
+
     def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> AbstractContextManager[Decoder]:
         """For members of one kind, or for `None`s: the unperturbed model. It leaves the weights as they were."""
 

@@ -8,6 +8,7 @@ Integer hashing and a table of normal quantiles give the same bits on every devi
     low_rank        eps_i = sum_j outer(r_ij, s_ij) / sqrt(k)     likewise (after EGGROLL, arXiv 2511.16652)
 
 E is a window into the generation's table, and r_i and s_i are member i's random signs, k pairs for rank k.
+For `low_rank` noise, a stack of matrices such as a mixture's experts is one tall matrix.
 With a focus, s_i is a sum of the matrix's stored directions, each with a random sign.
 """
 
@@ -20,6 +21,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from esopt.es.selection import is_stack
 from esopt.es.update import Member, NoiseTable
 from esopt.seeds import derive_seed
 
@@ -82,7 +84,8 @@ def factors(
 ) -> Factors:
     """Of `low_rank` noise. With a focus but not `focused`, the right factor holds the signs of its directions."""
     rank, basis = members[0].rank, members[0].focus.bases[name] if members[0].focus else None
-    rows, count = shape[0], shape[0] + (shape[1] if basis is None else len(basis))
+    rows = math.prod(shape[:-1])
+    count = rows + (shape[-1] if basis is None else len(basis))
     words = _random_int16([derive_seed(m.seed, name, "factors") for m in members], 0, -(-rank * count // 16), CPU)
     octets = words.view(torch.uint8).int().flatten().to(device, non_blocking=True)
     signs = _signs_of_bytes(device).index_select(0, octets).view(len(members), -1)[:, : rank * count]
@@ -148,6 +151,8 @@ class Noise:
         rank = members[0].rank
         grid = 2.0 ** (math.frexp(max(rank, 1) * sum(map(abs, scores)))[1] - 23)
         weights = torch.tensor([round(score / grid) * grid for score in scores], device=self.device)
+        if rank and is_stack(shape) and not members[0].dense_stacks:
+            shape = torch.Size([shape[0] * shape[1], shape[2]])
         if rank and len(shape) == 2:
             left, right = factors(members, name, shape, self.device)
             exact = torch.float64 if members[0].focus else torch.float32  # a focused factor has 24 bits, a sign one

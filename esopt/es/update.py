@@ -45,6 +45,7 @@ class Member:
     parameters: Parameters = "all"  # eps is 0 on all other tensors
     rank: int = 0  # for `low_rank` noise. With no rank and no table, the noise is `independent`.
     focus: Focus | None = None  # for `low_rank` noise
+    dense_stacks: bool = False  # in a history of format 2, `low_rank` noise on a stack of matrices is independent
 
     def __post_init__(self) -> None:
         if not (0 <= self.sigma < math.inf and self.sign in (1, -1)):
@@ -81,10 +82,12 @@ class NoiseSum(NamedTuple):
     parameters: Parameters
     seeds: list[int]
     coefficients: list[float]
+    dense_stacks: bool = False
 
     @property
     def terms(self) -> list[Term]:
-        members = (Member(seed, 1.0, self.table, 1, self.parameters, self.rank, self.focus) for seed in self.seeds)
+        like = Member(0, 1.0, self.table, 1, self.parameters, self.rank, self.focus, self.dense_stacks)
+        members = (replace(like, seed=seed) for seed in self.seeds)
         return [Term(*term) for term in zip(members, self.coefficients, strict=True)]
 
 
@@ -114,8 +117,11 @@ class Update:
     @property
     def sums(self) -> list[NoiseSum]:
         """The terms, with those of one seed added up. A mirrored pair thus costs as much as one member."""
-        found: dict[tuple[NoiseTable | None, int, Focus | None, Parameters], dict[int, float]] = {}
+        found: dict[Member, dict[int, float]] = {}
         for member, coefficient in self.terms:
-            by_seed = found.setdefault((member.table, member.rank, member.focus, member.parameters), {})
+            by_seed = found.setdefault(replace(member, seed=0, sigma=1.0, sign=1), {})
             by_seed[int(member.seed)] = by_seed.get(member.seed, 0.0) + member.sign * coefficient
-        return [NoiseSum(*kind, list(by_seed), list(by_seed.values())) for kind, by_seed in found.items()]
+        return [
+            NoiseSum(m.table, m.rank, m.focus, m.parameters, list(by_seed), list(by_seed.values()), m.dense_stacks)
+            for m, by_seed in found.items()
+        ]

@@ -11,7 +11,7 @@ from torch import Tensor
 from esopt.errors import EsoptError
 from esopt.es.memory import Address, SharedBytes, host_zeros, mapped
 from esopt.es.noise import Noise, stretches
-from esopt.es.selection import select
+from esopt.es.selection import holds_matrices, select
 from esopt.es.update import Focus, Member, Parameters, Update
 
 
@@ -29,6 +29,7 @@ class Weights:
         """`device` does the arithmetic. By default it is the one that holds the tensors."""
         self._given = tensors
         self.tensors = {name: tensor.detach() for name, tensor in tensors.items()}
+        self.shapes = {name: tensor.shape for name, tensor in tensors.items()}
         first = next(iter(self.tensors.values()))
         self.noise = Noise(device or first.device, first.dtype, kernels)
         self._spill_dir = spill_dir
@@ -52,7 +53,7 @@ class Weights:
     def covered(self, parameters: Parameters, focus: Focus | None = None) -> list[str]:
         """The names of the tensors that a member with these `parameters` perturbs, and that its term updates."""
         if parameters not in self._selections:
-            self._selections[parameters] = select(parameters, {name: t.shape for name, t in self.tensors.items()})
+            self._selections[parameters] = select(parameters, self.shapes)
         frozen = self.frozen()
         return [n for n in self._selections[parameters] if n not in frozen and (focus is None or n in focus.bases)]
 
@@ -71,16 +72,14 @@ class Weights:
         for noise_sum, names in sums:
             members = [member for member, _ in noise_sum.terms]
             for name in names:
-                for part, step in self.noise.weighted_sum(
-                    members, noise_sum.coefficients, name, self.tensors[name].shape
-                ):
+                for part, step in self.noise.weighted_sum(members, noise_sum.coefficients, name, self.shapes[name]):
                     self._add(name, part, step.mul_(update.step_size))
 
     @contextmanager
     def perturbed(self, member: Member, matrices_only: bool = False) -> Iterator[None]:
         """Inside, the tensors are the member's. They come back from a copy: subtracting would round."""
         covered = self.covered(member.parameters, member.focus)
-        names = [name for name in covered if self.tensors[name].ndim == 2 or not matrices_only]
+        names = [name for name in covered if holds_matrices(self.shapes[name]) or not matrices_only]
         if not self._backup.keys() >= set(names):
             self._backup = self._host_zeros_like({name: self.tensors[name] for name in (*self._backup, *names)})
             self._backup_is_current = False

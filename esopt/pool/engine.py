@@ -12,7 +12,7 @@ from esopt.engines.chat import Chat
 from esopt.engines.protocol import Decoder, Engine, Reply, Request
 from esopt.es.update import Member, Parameters, Update
 from esopt.pool.cluster import connected
-from esopt.pool.shares import kind, shares
+from esopt.pool.shares import shares
 from esopt.rollout import Rollout
 from esopt.tasks import Task
 from esopt.tasks.environments.sessions import Environments
@@ -30,7 +30,7 @@ class WorkerPool(Engine):
             self.workers = Workers(config, spill_dir, options)
             connection.callback(self.workers.close)
             described = self.workers.describe()
-            self.base, tokenizer, self.parameter_count, self.context, self.rows, self._capacities = described
+            self.base, tokenizer, self.parameter_count, self.context, self.rows = described
             self.chat = Chat(tokenizer)
             check(self.chat)
             self._fingerprint: str | None = self.base["fingerprint"]
@@ -38,6 +38,12 @@ class WorkerPool(Engine):
 
     def capacity(self, member: Member | None) -> int:
         return sys.maxsize
+
+    def batchable(self) -> Parameters:
+        return self.workers.ask_one("batchable")
+
+    def obstacle_to_batching(self, member: Member) -> str | None:
+        return self.workers.ask_one("obstacle_to_batching", member)
 
     @contextmanager
     def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> Iterator[Decoder]:
@@ -75,7 +81,7 @@ class WorkerPool(Engine):
         self, method: str, members: Sequence[Member | None], items: Sequence[Any], *arguments: Any
     ) -> Iterator[tuple[list[int], Any]]:
         """Has workers do episodes or requests. Yields the places of some of them in `items`, and what came of those."""
-        owners, capacity = [item.member for item in items], self._capacities[kind(members[0])]
+        owners, capacity = [item.member for item in items], self.workers.ask_one("capacity", members[0])
         cut = shares(owners, len(self.workers), capacity, BATCHES_PER_JOB * self.rows)
         jobs = []
         for places in cut:

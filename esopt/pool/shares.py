@@ -3,12 +3,6 @@
 from collections.abc import Sequence
 from math import ceil
 
-from esopt.es.update import Member
-
-
-def kind(member: Member | None) -> str:
-    return "unperturbed" if member is None else member.noise
-
 
 def shares(owners: Sequence[int], workers: int, capacity: int, most: int) -> list[list[int]]:
     """The places in `owners`, by job. A job has at most `capacity` members and `most` places.

@@ -12,9 +12,8 @@ import ray
 from esopt.config import Config, SamplingConfig
 from esopt.engines.loading import open_local_engine
 from esopt.engines.protocol import LocalEngine, Reply, Request
-from esopt.es.update import Member, NoiseTable, Parameters, Update
+from esopt.es.update import Member, Parameters, Update
 from esopt.pool.bundle import TaskBundle
-from esopt.pool.shares import kind
 from esopt.rollout import Rollout, answer
 from esopt.rollout.meter import Meter
 from esopt.tasks.episode import Episode
@@ -28,7 +27,6 @@ class Description(NamedTuple):
     parameter_count: int
     context: int
     rows: int
-    capacities: dict[str, int]  # by `kind`
 
 
 class Worker:
@@ -59,14 +57,10 @@ class Worker:
             engine = self._closing.enter_context(
                 closing(open_local_engine(config, spill_dir if spill_dir.is_dir() else Path()))
             )
-            capacities = {
-                kind(m): engine.capacity(m)
-                for m in (None, Member(0, 0), Member(0, 0, NoiseTable(0, 0)), Member(0, 0, rank=1))
-            }
             base = {**engine.base, "fingerprint": engine.fingerprint()}
             self.engine: LocalEngine = engine
             self._description = Description(
-                base, engine.chat.tokenizer, engine.parameter_count, engine.context, engine.rows, capacities
+                base, engine.chat.tokenizer, engine.parameter_count, engine.context, engine.rows
             )
         return self._description
 
@@ -109,6 +103,15 @@ class Worker:
     ) -> tuple[list[Reply], int]:
         with self._metered():
             return answer(self.engine, members, requests, sampling)
+
+    def capacity(self, member: Member | None) -> int:
+        return self.engine.capacity(member)
+
+    def batchable(self) -> Parameters:
+        return self.engine.batchable()
+
+    def obstacle_to_batching(self, member: Member) -> str | None:
+        return self.engine.obstacle_to_batching(member)
 
     def trainable(self, parameters: Parameters) -> Parameters:
         return self.engine.trainable(parameters)

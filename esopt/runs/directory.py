@@ -41,10 +41,13 @@ class RunDirectory:
 
     def settled(self, config: Config) -> Config:
         """With the run's own value wherever a setting leaves the choice open."""
-        if not (isinstance(task := config.task, PromptsConfig) and task.held_out is None):
-            return config
-        share = (self.saved_settings() or {}).get("task", {}).get("held_out")
-        return replace(config, task=replace(task, held_out=task.held_out_share if share is None else share))
+        saved = self.saved_settings() or {}
+        if config.es.parameters == "auto" and "parameters" in saved.get("es", {}):
+            config = replace(config, es=replace(config.es, parameters=saved["es"]["parameters"]))
+        if isinstance(task := config.task, PromptsConfig) and task.held_out is None:
+            share = saved.get("task", {}).get("held_out")
+            config = replace(config, task=replace(task, held_out=task.held_out_share if share is None else share))
+        return config
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -100,6 +100,8 @@ class History:
         if "fingerprint" in line:
             return Snapshot(**line | {"origin": line["origin"] and Origin(**line["origin"])})
         line = _from_format_1(line) if version == 1 else line
+        for part in line["update"]["sums"] if version == 2 else ():
+            part["dense_stacks"] = True
         parts = {"origin": line["origin"] and Origin(**line["origin"]), "update": self._read_update(line["update"])}
         return Record(**line | parts | {"table": _read_table(line["table"])})
 

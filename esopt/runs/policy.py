@@ -18,7 +18,7 @@ from esopt.tasks.environments.sessions import Environments
 
 
 def load_engine(model: Config | ModelConfig | str, batch: BatchConfig | None = None) -> Engine:
-    """An engine on a chat model, by hub name or folder. A whole `Config` also chooses `engine` and `workers`."""
+    """An engine on a model, by hub name or folder. A whole `Config` also chooses `engine` and `workers`."""
     model = ModelConfig(model) if isinstance(model, str) else model
     config = Config(model=model) if isinstance(model, ModelConfig) else model
     config = replace(config, batch=batch or config.batch)
@@ -41,6 +41,14 @@ def base_model(config: Config, history: History | None) -> ModelConfig:
         )
     revision = model.revision if model.name != recorded["name"] else recorded["revision"]
     return replace(model, dtype=recorded["dtype"], revision=revision)
+
+
+def fitted_to(engine: Engine, config: Config) -> Config:
+    """With `es.parameters=auto` settled: all tensors, or those that keep low-rank members in one batch."""
+    if not ("es" in config.sections and config.es.parameters == "auto"):
+        return config
+    chosen = (config.es.noise == "low_rank" and engine.batchable()) or "all"
+    return replace(config, es=replace(config.es, parameters=chosen if isinstance(chosen, str) else list(chosen)))
 
 
 def is_untouched(config: Config, history: History) -> bool:

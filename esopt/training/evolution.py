@@ -1,5 +1,6 @@
 """A strategy in the training loop. The history alone holds what was learnt."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -16,6 +17,8 @@ from esopt.tasks.episode import Episode
 from esopt.training.hooks import Generation
 from esopt.training.trainer import Trainer
 from esopt.usercode.importing import load_named
+
+log = logging.getLogger(__name__)
 
 
 class EvolutionTrainer(Trainer):
@@ -35,6 +38,10 @@ class EvolutionTrainer(Trainer):
 
             self.rollout.skill = self.policy.skill
             self._focus = focus_for(self.config, self.policy, self.rollout, self._trainable("all"))
+        if es.noise != "independent":
+            [like, *_] = ES(es, self.engine.parameter_count).ask()
+            if obstacle := self.engine.obstacle_to_batching(self._restricted(like)):
+                log.warning(f"Members run one at a time, which is several times slower: {obstacle}.")
         kind = load_named(es.strategy, "es.strategy") if es.strategy else ES
         self.strategy: Strategy = kind(es, self.engine.parameter_count, self.config.seed)
         for record in self.history.records:

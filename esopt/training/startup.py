@@ -13,7 +13,7 @@ from esopt.engines import Engine
 from esopt.rollout import Rollout, check_template
 from esopt.runs.directory import RunDirectory
 from esopt.runs.origin import Origin
-from esopt.runs.policy import Policy, is_untouched
+from esopt.runs.policy import Policy, fitted_to, is_untouched
 from esopt.tasks import Task, make_task
 from esopt.tasks.check import check_task
 from esopt.training.evaluation import Scoreboard
@@ -68,7 +68,8 @@ def run_with(
         if not (finished and same_model and is_untouched(config, run.history)):
             check = partial(check_template, task, checked.samples, config.skill, config.sampling.thinking)
             policy = stack.enter_context(closing(Policy(config, run.history, engine, check)))
-            origin = replace(origin, model=policy.base)
+            config = fitted_to(policy.engine, config)
+            origin = replace(origin, model=policy.base, settings=training_settings(config))
             origin = run.history.origin.completed_by(origin) if run.history.origin else origin
             rollout = policy.rollout(task, environments, config.sampling)
             trainer = trainer_class(config, origin, policy, rollout, board, reporter, hook)

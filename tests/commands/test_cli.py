@@ -12,7 +12,7 @@ import yaml
 
 import esopt
 from esopt.cli import main
-from tests.support import ENVS, tiny
+from tests.support import ENVS
 
 
 @pytest.fixture
@@ -115,12 +115,6 @@ def test_other_commands_name_their_mistakes(cli, arguments):
     cli("train", *arguments)
     assert "from 0 to 2" in cli("eval", "run_dir=run", "generation=3", status=1).err
     assert "out=DIR" in cli("export", "run_dir=run", status=1).err
-
-
-def test_a_model_without_a_chat_template_is_refused(cli, arguments):
-    tiny.model("llama").save_pretrained("bare")
-    tiny.tokenizer(None).save_pretrained("bare")
-    assert "no chat template" in cli("train", *arguments, "model.name=bare", status=1).err
 
 
 @pytest.mark.parametrize(("env", "warning"), [("Unseeded", "two different problems"), ("OneProblem", "not held out")])

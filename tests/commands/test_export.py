@@ -257,7 +257,7 @@ def test_an_adapter_beside_merged_weights_is_left_out_or_refused(base, trained, 
             patch.setattr(module, "is_peft_available", lambda: False)
         trained()
         assert files(esopt.export("run", "out", 0)).keys() == expected.keys()
-    with pytest.raises(EsoptError, match="holds an adapter"):
+    with pytest.raises(EsoptError, match="holds both a model and an adapter"):
         esopt.export("run", "other")
 
 

@@ -1,8 +1,6 @@
 """The engine on a real vLLM, against the engine on transformers."""
 
-import json
 import random
-import shutil
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -21,6 +19,8 @@ from esopt.es.weights import Weights
 from esopt.rollout import answer
 from esopt.training.drift import Drift
 from tests.support import tiny
+from tests.support.adapters import save_adapter
+from tests.support.reference import model_of
 from tests.support.runs import VARIANTS
 
 pytestmark = pytest.mark.vllm
@@ -35,9 +35,9 @@ WIDE = tiny.SIZES | {"hidden_size": 256, "intermediate_size": 96}
 
 @pytest.fixture(scope="module")
 def wide_folder(tmp_path_factory):
-    def folder(architecture):
+    def folder(architecture, **settings):
         torch.manual_seed(0)
-        config = transformers.AutoConfig.for_model(architecture, **WIDE, initializer_range=0.1)
+        config = transformers.AutoConfig.for_model(architecture, **WIDE | settings, initializer_range=0.1)
         path = tmp_path_factory.mktemp(architecture)
         transformers.AutoModelForCausalLM.from_config(config).save_pretrained(path)
         tiny.tokenizer().save_pretrained(path)
@@ -85,6 +85,56 @@ def disagreement(monkeypatch, seen):
     return compare
 
 
+@pytest.fixture
+def batch_error(monkeypatch):
+    """Members play two turns in one batch. Returns the worst log-probability's distance from each one's own model's."""
+    from vllm import SamplingParams
+
+    monkeypatch.setattr("esopt.engines.vllm.decoder.SamplingParams", partial(SamplingParams, logprobs=3))
+
+    def compare(vllm, plain, members, prompt):
+        outputs, widths, step = [], [], vllm.llm.step
+
+        def recording():
+            outputs.extend(found := step())
+            widths.append(len({output.lora_request.lora_int_id for output in found}))
+            return found
+
+        with monkeypatch.context() as patch, vllm.decoder(members, GREEDY) as decoder:
+            patch.setattr(vllm.llm, "step", recording)
+            prompts, texts = [prompt] * len(members), []
+            for _ in range(2):
+                for index, tokens in enumerate(prompts):
+                    decoder.submit(Request(index, index, tokens, 3, 0))
+                replies = {}
+                while decoder.busy:
+                    replies |= {reply.episode: reply.tokens for reply in decoder.step()}
+                texts += [(index, tokens, replies[index]) for index, tokens in enumerate(prompts)]
+                prompts = [tokens + replies[index] + [5, 6] for index, tokens in enumerate(prompts)]
+        assert max(widths) == len(members) and not vllm.llm.list_loras()
+        assert decoder.computed_tokens < 1.5 * len(prompt) * len(members)  # the second turn found the first cached
+        models, errors = [model_of(plain, member) for member in members], []
+        for number, (index, tokens, reply) in enumerate(texts):
+            tops = [top for o in outputs if o.request_id.endswith(f"/{number}") for top in o.outputs[0].logprobs]
+            expected = models[index](torch.tensor([tokens + reply[:-1]])).logits[0, -len(reply) :].log_softmax(-1)
+            errors += [abs(row[t] - x.logprob) for row, top in zip(expected, tops, strict=True) for t, x in top.items()]
+        return max(errors)
+
+    return compare
+
+
+def check_adapters(vllm, plain, batch_error, prompt, sigma, rank=1):
+    assert vllm.batchable() == "matrices" and len(prompt) > 2 * vllm.llm.vllm_config.cache_config.block_size
+    es = ES(esopt.ESConfig(population=4, sigma=sigma, alpha=sigma, parameters="matrices", mirrored=True, rank=rank), 1)
+    population = es.ask()
+    assert batch_error(vllm, plain, population, prompt) < 2e-3
+    vllm.apply(update := es.tell([0.0, 3.0, 2.0, 1.0]))
+    assert batch_error(vllm, plain, population, prompt) > 0.05  # the same members, and nothing cached from before
+    plain.apply(update)
+    assert batch_error(vllm, plain, es.ask(), prompt) < 2e-3
+    assert vllm.fingerprint() == plain.fingerprint()
+
+
 class TestPretrained:
     @pytest.fixture(scope="class")
     @classmethod
@@ -126,6 +176,9 @@ class TestPretrained:
         plain.apply(update)
         assert disagreement(vllm, plain, None, prompt) < 1e-3
         assert vllm.fingerprint() == plain.fingerprint()
+
+    def test_low_rank_members_share_a_batch_before_and_after_an_update(self, pair, prompt, batch_error):
+        check_adapters(*pair, batch_error, prompt, 5e-3)
 
     def test_drift_is_close_to_that_of_the_other_engine(self, pair):
         drifts, update = list(map(Drift, pair)), Update.mean(members(pair[0], "low_rank", 1e-3), [-1.0, 1.0], 5e-3)
@@ -176,7 +229,39 @@ class TestPretrained:
         assert "prepacks model.layers.0.mlp.down_proj.weight" in obstacle_to_training(model, tensors)
 
 
-def test_padded_untied_and_sharded_tensors(wide_folder, disagreement):
+@pytest.mark.parametrize(("architecture", "rank"), [("qwen3", 3), ("gemma2", 1), ("granite", 1)])
+def test_members_are_adapters_on_other_architectures(wide_folder, batch_error, architecture, rank):
+    settings = {"head_dim": 64, "attn_logit_softcapping": None} if architecture == "gemma2" else {}
+    vllm, plain = engines(wide_folder(architecture, **settings), f"es.rank={rank}", "es.population=4")
+    with closing(vllm):
+        check_adapters(vllm, plain, batch_error, random.Random(0).choices(range(256), k=300), 0.01, rank)
+        population = ES(esopt.ESConfig(population=9, sigma=0.02, parameters="matrices"), 1).ask()
+        prompts = [[{"role": "user", "content": "Hi"}]] * 9
+        assert vllm.capacity(population[0]) == 4  # so these go in groups
+        assert esopt.complete(vllm, population, prompts, GREEDY) == esopt.complete(plain, population, prompts, GREEDY)
+
+
+def test_tensors_that_no_adapter_reaches_are_left_out_or_run_one_at_a_time(wide_folder, disagreement):
+    folder, prompt = wide_folder("llama"), list(range(30))
+    vllm, plain = engines(folder, "vllm.lora_target_modules=[o_proj,down_proj]")
+    with closing(vllm):
+        assert vllm.batchable() == ("model.layers.*.self_attn.o_proj.weight", "model.layers.*.mlp.down_proj.weight")
+        member = members(vllm, "low_rank", 0.01)[0]
+        for parameters in ("all", vllm.batchable(), "matrices"):
+            member = replace(member, parameters=parameters)
+            assert (vllm.capacity(member) > 1) == (parameters == vllm.batchable())
+            assert disagreement(vllm, plain, member, prompt) < 1e-3
+        assert "q_proj" in vllm.obstacle_to_batching(member)
+
+
+def test_a_peft_adapter_is_merged(wide_folder, disagreement):
+    save_adapter(wide_folder("llama"), "adapter")
+    vllm, plain = engines("adapter")
+    with closing(vllm):
+        assert disagreement(vllm, plain, None, list(range(30))) < 1e-3
+
+
+def test_padded_untied_and_sharded_tensors(wide_folder, disagreement, batch_error):
     if torch.cuda.device_count() == 1:
         pytest.skip("needs two GPUs, or none")
     vllm, plain = engines(wide_folder("qwen2"), "vllm.tensor_parallel_size=2")
@@ -189,6 +274,7 @@ def test_padded_untied_and_sharded_tensors(wide_folder, disagreement):
             for engine in (vllm, plain):
                 engine.apply(Update.mean(population, [-1.0, 1.0], 0.01, anchor=0.1))
         assert disagreement(vllm, plain, None, prompt) < 1e-3
+        check_adapters(vllm, plain, batch_error, prompt, 0.01)
 
 
 @pytest.mark.parametrize(
@@ -222,12 +308,13 @@ def test_a_run_moves_between_the_engines(wide_folder, train, history):
 
 
 @pytest.mark.ray
-def test_workers_on_vllm_share_a_master(wide_folder, arguments):
-    settings = [f"model.name={wide_folder('llama')}", "model.device=auto", "es.noise=independent", *VLLM]
+def test_workers_on_vllm_share_a_master_and_batch_by_default(wide_folder, arguments, history):
+    settings = [f"model.name={wide_folder('llama')}", "model.device=auto", "model.dtype=float32", *VLLM]
     esopt.train(esopt.configure(*arguments, *settings, "run_dir=alone"))
     esopt.train(esopt.configure(*arguments, *settings, "workers=2"))
     exports = [(esopt.export(run, f"{run}-out") / "model.safetensors").read_bytes() for run in ("alone", "run")]
     assert exports[0] == exports[1]
+    assert history()[0]["update"]["sums"][0]["parameters"] == "matrices"
 
 
 @pytest.mark.parametrize(
@@ -241,11 +328,3 @@ def test_workers_on_vllm_share_a_master(wide_folder, arguments):
 def test_bad_arguments_are_refused(wide_folder, argument, message):
     with pytest.raises(EsoptError, match=message):
         engines(wide_folder("llama"), argument)
-
-
-def test_a_quantised_model_is_refused(wide_folder):
-    folder = Path(shutil.copytree(wide_folder("llama"), "quantised"))
-    settings = json.loads((folder / "config.json").read_text()) | {"quantization_config": {"quant_method": "fp8"}}
-    (folder / "config.json").write_text(json.dumps(settings))
-    with pytest.raises(EsoptError, match="is quantised"):
-        engines(folder)

@@ -39,10 +39,10 @@ def history(run_dir):
     return [json.loads(line) for line in Path(run_dir, "history.jsonl").read_text().splitlines()]
 
 
-def exported(run_dir, out):
+def exported(run_dir, out, generation="last"):
     """The weights of an export in one vector, as plain transformers loads them in the run's dtype."""
     dtype = history(run_dir)[0]["origin"]["model"]["dtype"]
-    model = transformers.AutoModelForCausalLM.from_pretrained(esopt.export(run_dir, out), dtype=dtype)
+    model = transformers.AutoModelForCausalLM.from_pretrained(esopt.export(run_dir, out, generation), dtype=dtype)
     return torch.cat([tensor.detach().flatten() for _, tensor in sorted(model.named_parameters())])
 
 

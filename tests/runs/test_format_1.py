@@ -60,7 +60,7 @@ def test_a_run_goes_on_as_it_would_have(name):
 
 
 def test_the_same_settings_find_their_run_without_a_run_dir():
-    then = ["es.noise=shared", "es.parameters=all", "es.alpha_decay=0"]
+    then = ["es.noise=shared", "es.parameters=auto", "es.alpha_decay=0"]
     before = {path: path.read_bytes() for path in Path("runs").glob("*/history.jsonl")}
     summary = esopt.train(esopt.configure(*cases.WITHOUT_RUN_DIR, *then))
     assert {path: path.read_bytes() for path in Path("runs").glob("*/history.jsonl")} == before

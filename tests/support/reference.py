@@ -6,15 +6,16 @@ from dataclasses import replace
 import torch
 
 from esopt.es.noise import Noise, factors, gaussians
+from esopt.es.selection import holds_matrices
 
 CPU = torch.device("cpu")
 
 
 def noise_of(member, name, shape):
     shape = torch.Size(shape)
-    if member.rank and len(shape) == 2:
+    if member.rank and holds_matrices(shape):
         [left], [right] = factors([replace(member, sign=1)], name, shape, CPU)
-        return member.sign * sum(map(torch.outer, left, right)) / member.rank**0.5
+        return member.sign * sum(map(torch.outer, left, right)).view(shape) / member.rank**0.5
     if member.table is None or len(shape) != 2:
         return member.sign * gaussians([member.seed], name, 0, shape.numel(), CPU).view(shape)
     windows = Noise(CPU, torch.float32).windows([replace(member, sign=1)], name, shape)

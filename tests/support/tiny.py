@@ -43,6 +43,31 @@ HYBRID = SIZES | {
 }
 VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
 BATCHED = ("llama", "qwen2", "qwen3", "qwen3_5")
+WINDOWS = {"sliding_window": 24, "layer_types": ["sliding_attention", "full_attention"]}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+LONG_ROTARY = {"rope_type": "longrope", "short_factor": [1.0, 1.5, 2.0, 3.0], "long_factor": [2.0] * 4}
+# More architectures, by name: the model type, and how the config differs from SIZES.
+MORE = {
+    "qwen2_sliding": ("qwen2", WINDOWS | {"use_sliding_window": True}),
+    "mistral": ("mistral", {"sliding_window": 24}),
+    "gemma3_text": ("gemma3_text", WINDOWS | {"head_dim": 16, "final_logit_softcapping": 5.0}),
+    "phi3": ("phi3", {"sliding_window": 24}),
+    "olmo2": ("olmo2", {}),
+    "smollm3": ("smollm3", WINDOWS | {"use_sliding_window": True, "no_rope_layers": [0, 1]}),
+    "granite": (
+        "granite",
+        {f"{part}_multiplier": 0.7 for part in ("embedding", "residual", "attention")} | {"logits_scaling": 2.0},
+    ),
+    "qwen3_moe": ("qwen3_moe", EXPERTS),
+    "qwen3_5_moe": ("qwen3_5_moe_text", HYBRID | EXPERTS | {"shared_expert_intermediate_size": 16}),
+    "gemma2": ("gemma2", WINDOWS | {"head_dim": 16}),
+    "gpt_neox": ("gpt_neox", {}),
+    "opt": ("opt", {"ffn_dim": 48, "word_embed_proj_dim": 16}),
+    "falcon": ("falcon", {}),
+    "phi3_long": ("phi3", {"rope_parameters": LONG_ROTARY, "original_max_position_embeddings": 2048}),
+    "mamba": ("mamba", {}),
+    "rwkv": ("rwkv", {}),
+}
 
 
 def tokenizer(template=TEMPLATE):
@@ -54,6 +79,12 @@ def tokenizer(template=TEMPLATE):
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend, eos_token="<|im_end|>", chat_template=template
     )
+
+
+def _from_table(architecture):
+    kind, settings = MORE[architecture]
+    config = transformers.AutoConfig.for_model(kind, **SIZES | {"pad_token_id": None} | settings)
+    return transformers.AutoModelForCausalLM.from_config(config)
 
 
 def model(architecture):
@@ -69,7 +100,18 @@ def model(architecture):
             t.GPT2Config(vocab_size=258, n_embd=32, n_layer=2, n_head=2, bos_token_id=257, eos_token_id=257)
         ),
         "mixtral": lambda: t.MixtralForCausalLM(t.MixtralConfig(**SIZES, num_local_experts=3)),
-    }[architecture]()
+        "gemma3": lambda: t.Gemma3ForConditionalGeneration(
+            t.Gemma3Config(
+                text_config=SIZES | WINDOWS | {"head_dim": 16},
+                vision_config={
+                    "hidden_size": 16,
+                    "intermediate_size": 16,
+                    "num_hidden_layers": 1,
+                    "num_attention_heads": 2,
+                },
+            )
+        ),
+    }.get(architecture, lambda: _from_table(architecture))()
     for name, tensor in made.named_parameters():
         values = gaussians([0], name, 0, tensor.numel(), torch.device("cpu")).view_as(tensor) / 4
         is_gain = name.endswith("weight") and tensor.ndim == 1

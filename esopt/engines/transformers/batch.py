@@ -111,14 +111,16 @@ class Group:
         self._real = self.is_real.flatten().nonzero()[:, 0]
         self._destinations = self.tokens.flatten()[self._real]
         positions = ((context_lengths - self.lengths)[:, None] + offsets).minimum(context_lengths[:, None] - 1)
-        self._visible = torch.arange(self.context.shape[1], device=device) <= positions[..., None]  # [R, Q, L]
-        self._mask: Tensor | None = None
+        self._positions = positions[..., None]  # [R, Q, 1]
+        self._masks: dict[int | None, Tensor] = {}
 
-    def mask(self, sharing: int, dtype: torch.dtype) -> Tensor:
-        """[R, 1, sharing * Q, L], to add to the attention scores. Every layer asks for the same."""
-        if self._mask is None:
-            self._mask = torch.where(self._visible, 0.0, -torch.inf).to(dtype).repeat(1, sharing, 1)[:, None]
-        return self._mask
+    def mask(self, sharing: int, dtype: torch.dtype, window: int | None) -> Tensor:
+        """[R, 1, sharing * Q, L], to add to the attention scores. Layers with the same window ask for the same."""
+        if window not in self._masks:
+            earlier = torch.arange(self.context.shape[1], device=self.context.device)
+            visible = (earlier <= self._positions) & (earlier > self._positions - (window or len(earlier)))
+            self._masks[window] = torch.where(visible, 0.0, -torch.inf).to(dtype).repeat(1, sharing, 1)[:, None]
+        return self._masks[window]
 
     def unpad(self, values: Tensor, into: Tensor) -> None:
         """Write `values` [R, Q, ...] to this group's places among the packed tokens `into` [N, ...]."""

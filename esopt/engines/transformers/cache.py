@@ -71,16 +71,16 @@ class CachedPrefix:
 
 
 class Cache:
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, backbone: Any) -> None:
+        self._backbone = backbone
         self.reset()
 
     def reset(self) -> None:
         """Forget everything, and give the memory back."""
-        config, device, dtype = self._model.config, self._model.device, self._model.dtype
+        config, device, dtype = self._backbone.config, self._backbone.device, self._backbone.dtype
         tokens: dict[tuple[str, int], Tensor] = {}
         states: dict[tuple[str, int], Tensor] = {}
-        for index, layer in enumerate(self._model.model.layers):
+        for index, layer in enumerate(self._backbone.layers):
             if mixer := getattr(layer, "linear_attn", None):
                 recent = (1, mixer.conv_kernel_size - 1, mixer.conv_dim)
                 recurrent = (1, mixer.num_v_heads, mixer.head_v_dim, mixer.head_k_dim)

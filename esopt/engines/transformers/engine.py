@@ -1,9 +1,8 @@
-"""Chooses how members run: together in one batch, or one at a time in the weights themselves."""
+"""Chooses how members run: in a packed batch, in a padded one, or one at a time in the weights themselves."""
 
-import glob
-import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,16 +14,17 @@ from esopt.config import BatchConfig, SamplingConfig
 from esopt.engines.chat import Chat
 from esopt.engines.drafts import end_tokens
 from esopt.engines.protocol import Decoder, LocalEngine
-from esopt.engines.transformers.network import Network, obstacle_to_batching
-from esopt.engines.transformers.plain import PlainDecoder
+from esopt.engines.transformers.architectures import architecture_of
+from esopt.engines.transformers.general import GeneralNetwork
+from esopt.engines.transformers.network import PackedNetwork
+from esopt.engines.transformers.padded import PaddedDecoder
 from esopt.engines.transformers.sampler import Sampler
 from esopt.engines.transformers.scheduler import Limits, Scheduler
 from esopt.errors import EsoptError
 from esopt.es.memory import Address, cache_budget, reuse_freed_memory
+from esopt.es.selection import describe, is_stack
 from esopt.es.update import Member, Parameters, Update
 from esopt.es.weights import Weights, checksum
-
-log = logging.getLogger(__name__)
 
 MEMBERS_PER_BATCH = 64  # larger populations go in groups, so that device memory does not grow with them
 
@@ -64,37 +64,55 @@ class TransformersEngine(LocalEngine):
             cache_bytes=int(batch.cache_gb * 1e9) if batch.cache_gb else cache_budget(model.device),
             run_ahead=model.device.type == "cuda",
         )
-        self.network: Network | None = None
-        if obstacle := obstacle_to_batching(model.config):
-            log.warning(f"Members cannot share a batch on {obstacle}. They run one by one, with the same noise.")
+        names = {id(tensor): name for name, tensor in tensors.items()}
+        self.network: PackedNetwork | GeneralNetwork
+        if architecture := architecture_of(model.config):
+            self.network = PackedNetwork(model, architecture, self.weights, names)
         else:
-            self.network = Network(model, self.weights, stored_name)
+            self.network = GeneralNetwork(model, self.weights, names)
 
     def capacity(self, member: Member | None) -> int:
-        return MEMBERS_PER_BATCH if self.network and (member is None or member.noise != "independent") else 1
+        return 1 if member and self.obstacle_to_batching(member) else MEMBERS_PER_BATCH
+
+    def batchable(self) -> Parameters:
+        return describe(self.network.reachable, self.weights.shapes)
+
+    def obstacle_to_batching(self, member: Member) -> str | None:
+        covered, shapes = self.weights.covered(member.parameters, member.focus), self.weights.shapes
+        is_packed = isinstance(self.network, PackedNetwork)
+        if member.noise == "independent":
+            return "independent noise has no factors to apply row by row"
+        if member.noise == "shared" and (not is_packed or any(is_stack(shapes[name]) for name in covered)):
+            return "this architecture shares a batch only with es.noise=low_rank"
+        if not is_packed and (others := [name for name in covered if name not in self.network.reachable]):
+            return f"the model does not use {others[0]} as a linear layer, an embedding or a norm would"
+        return None
 
     @contextmanager
     def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> Iterator[Decoder]:
-        first = members[0]
+        first, network = members[0], self.network
         kinds = {member and member.kind for member in members}
         if len(members) > self.capacity(first) or len(kinds) > 1:
             raise ValueError(f"A decoder holds at most {self.capacity(first)} of these members, of one generation.")
         sampler = Sampler(sampling, self.chat, self._end_tokens)
-        with ExitStack() as stack:
-            if self.network is None:
-                if first:
-                    stack.enter_context(self.weights.perturbed(first))
-                yield PlainDecoder(self.model, sampler, self._limits, self.context)
-                return
-            if first and first.noise == "independent":  # independent matrices have no factors to apply row by row
-                stack.enter_context(self.weights.perturbed(first, matrices_only=True))
-            self.network.load(members)
-            yield Scheduler(self.network, sampler, self._limits)
+        in_place = self.capacity(first) == 1
+        if isinstance(network, PackedNetwork):
+            with self.weights.perturbed(first, matrices_only=True) if first and in_place else nullcontext():
+                network.load(members, in_place)
+                yield Scheduler(network, sampler, self._limits)
+            return
+        padded = partial(PaddedDecoder, self.model, sampler, self._limits, self.context, network.may_pad)
+        if first and not in_place:
+            network.population.load(members)
+            yield padded(partial(network.serving, names=set(self.weights.covered(first.parameters, first.focus))))
+        else:
+            with self.weights.perturbed(first) if first else nullcontext():
+                yield padded()
 
     def trainable(self, parameters: Parameters) -> Parameters:
         if not (names := self.weights.covered(parameters)):
             raise EsoptError("Nothing is left to train: all of es.parameters has requires_grad=False.")
-        return tuple(map(glob.escape, names)) if self.weights.frozen() else parameters
+        return describe(names, self.weights.shapes) if self.weights.frozen() else parameters
 
     def stored_name(self, name: str) -> str:
         return self._stored_name(name)

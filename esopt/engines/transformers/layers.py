@@ -30,10 +30,10 @@ class Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         population, owners = self.current.population, self.current.owners
-        y = population.multiply(self.weight, x[0], owners)
+        y = population.multiply(self.weight, x.flatten(0, -2), owners)
         if self.bias:
             y += per_token(population.small[self.bias], owners)
-        return y[None]
+        return y.unflatten(0, x.shape[:-1])
 
 
 class GatedMLP(nn.Module):
@@ -56,19 +56,23 @@ class GatedMLP(nn.Module):
 
 
 class RMSNorm(nn.Module):
-    """Qwen3.5 stores most of its gains less an `offset` of 1."""
+    """It multiplies by its weight plus `offset`."""
 
-    def __init__(self, current: Pass, weight: str, eps: float, offset: int) -> None:
+    def __init__(self, current: Pass, weight: str, eps: float, offset: int = 0, token_axis: int = 1) -> None:
         super().__init__()
-        self.current, self.weight, self.eps, self.offset = current, weight, eps, offset
+        self.current, self.weight, self.eps, self.offset, self.token_axis = current, weight, eps, offset, token_axis
 
     def forward(self, x: Tensor, gate: Tensor | None = None) -> Tensor:
         current = self.current
         gains = current.population.small[self.weight]
-        return current.operations.normalise(x[0], gains, self.offset, self.eps, gate, current.owners)[None]
+        x = x.movedim(self.token_axis, 1)[0]
+        y = current.operations.normalise(x, gains, self.offset, self.eps, gate, current.owners)
+        return y[None].movedim(1, self.token_axis)
 
 
-def attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> tuple[Tensor, None]:
+def attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, sliding_window: int | None = None, **__: Any
+) -> tuple[Tensor, None]:
     """In transformers' attention interface: [1, heads, tokens, d] three times -> [1, tokens, heads, d].
 
     All writes come before any read, so an episode can attend to a prefix that another computes in the same pass.
@@ -77,7 +81,8 @@ def attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, *
     keys, values = (current.cache.tokens.tensors[kind, module.layer_idx] for kind in ("keys", "values"))
     keys.index_copy_(0, current.batch.writes, key[0].transpose(0, 1))
     values.index_copy_(0, current.batch.writes, value[0].transpose(0, 1))
-    return current.operations.attend(query[0].transpose(0, 1), keys, values, module.scaling, current.batch)[None], None
+    queries = query[0].transpose(0, 1)
+    return current.operations.attend(queries, keys, values, module.scaling, current.batch, sliding_window)[None], None
 
 
 class GatedDeltaNet(nn.Module):

@@ -2,8 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
-from importlib import import_module
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,50 +10,44 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from esopt.engines.transformers import layers
+from esopt.engines.transformers.architectures import Architecture
 from esopt.engines.transformers.batch import Batch, Chunk
 from esopt.engines.transformers.cache import Cache
+from esopt.engines.transformers.experts import are_plain_experts, experts_forward
 from esopt.engines.transformers.graphs import Graphs, filled
 from esopt.engines.transformers.operations import tokens_run_fastest
+from esopt.engines.transformers.perturbed import Perturbed
 from esopt.engines.transformers.population import Population
 from esopt.es.update import Member
 from esopt.es.weights import Weights
 
-ARCHITECTURES = ("llama", "qwen2", "qwen3", "qwen3_5_text")
 ATTENTION = "esopt_packed"
 
 
-def obstacle_to_batching(config: Any) -> str | None:
-    if config.model_type not in ARCHITECTURES:
-        return f"the {config.model_type} architecture"
-    if "sliding_attention" in (getattr(config, "layer_types", None) or ()):
-        return "a model with sliding-window attention"
-    if config.rope_parameters["rope_type"] in ("dynamic", "longrope"):
-        return "a model whose rotary embedding changes with the length"
-    return None
+class PackedNetwork:
+    """`names` gives each parameter's stored name by its id."""
 
-
-class Network:
-    def __init__(self, model: Any, weights: Weights, stored_name: Callable[[str], str]) -> None:
+    def __init__(self, model: Any, architecture: Architecture, weights: Weights, names: dict[int, str]) -> None:
         AttentionInterface.register(ATTENTION, layers.attention)
-        self._kernels = weights.noise.kernels
-        operations = import_module(f"{__package__}.{'kernels' if self._kernels else 'operations'}")
-        self.population, self.cache = Population(weights, operations), Cache(model)
+        backbone = self._backbone = model.get_decoder()
+        self._architecture, self._names, self._kernels = architecture, names, weights.noise.kernels
+        self.reachable = {names[id(tensor)] for part in (backbone, model.lm_head) for tensor in part.parameters()}
+        self.population, self.cache = Population(weights), Cache(backbone)
         # Tokens of one member from which forming its matrices costs less than applying its noise to each token.
         self.span_tokens = 1024 if model.device.type == "cuda" else 24
         self.low_rank_span_tokens = 2048 if model.device.type == "cuda" else math.inf
-        self._current = layers.Pass(operations, self.population, self.cache)
-        self.records_graphs, self._graphs = model.device.type == "cuda", Graphs()
-        self._names = {id(tensor): stored_name(name) for name, tensor in model.named_parameters()}
-        self._config = copy.deepcopy(model.config)
+        self._current = layers.Pass(self.population.operations, self.population, self.cache)
+        # On most GPUs the product with a stack of experts waits for the host, which a graph cannot record.
+        self.records_graphs = model.device.type == "cuda" and not any(map(are_plain_experts, backbone.modules()))
+        self._graphs = Graphs()
+        self._model_config, self._config = model.config, copy.deepcopy(backbone.config)
         self._config._attn_implementation = ATTENTION
-        self._embedding = model.model.embed_tokens.weight
-        self._rotary = model.model.rotary_emb
-        self._last_mlp = model.model.layers[-1].mlp
-        self._layers = [self._stand_in(layer) for layer in model.model.layers]
-        self._norm, self._head = self._stand_in(model.model.norm), self._stand_in(model.lm_head)
+        self._embedding = backbone.embed_tokens.weight
+        self._layers = [self._stand_in(layer) for layer in backbone.layers]
+        self._norm, self._head = self._stand_in(backbone.norm), self._stand_in(model.lm_head)
 
-    def load(self, members: Sequence[Member | None]) -> None:
-        if self.population.load(members):
+    def load(self, members: Sequence[Member | None], matrices_in_place: bool) -> None:
+        if self.population.load(members, matrices_in_place):
             self._graphs = Graphs()
         self.cache.clear()  # what it holds was computed under other weights
 
@@ -71,39 +64,56 @@ class Network:
         if chosen is not None:
             tokens = tokens.where(tokens >= 0, chosen[(~tokens).clamp(min=0)])
         hidden = self.population.lookup(self._names[id(self._embedding)], tokens, batch.owners)
+        if scale := self._architecture.embedding_scale:
+            hidden *= torch.as_tensor(scale(self._backbone), dtype=hidden.dtype)
         hidden = (hidden.T.contiguous().T if tokens_run_fastest(hidden) else hidden)[None]
         if decoding and self.records_graphs:
             hidden = self._graphs.run(self._through_layers, hidden, batch)
         else:
             hidden = self._through_layers(hidden, batch)
         self._current.owners = batch.last_owners
-        return self._head(self._norm(hidden[:, batch.last_tokens]))[0, : len(chunks)]
+        logits = self._head(self._norm(hidden[:, batch.last_tokens]))[0, : len(chunks)]
+        return finish(self._model_config, logits) if (finish := self._architecture.final_logits) else logits
 
     def _through_layers(self, hidden: Tensor, batch: Batch) -> Tensor:
         self._current.batch, self._current.owners = batch, batch.owners
-        positions = batch.positions[None]
-        if self._config.model_type == "qwen3_5_text":  # it has positions in time, height and width; for text, equal
-            positions = positions.expand(3, 1, -1)
-        rotation = self._rotary(hidden, positions)
-        for layer in self._layers:
+        architecture, positions = self._architecture, batch.positions[None]
+        if architecture.position_axes:
+            positions = positions.expand(architecture.position_axes, 1, -1)
+        if architecture.rotary_by_layer_type:
+            kinds = self._config.layer_types
+            by_kind = {kind: self._backbone.rotary_emb(hidden, positions, kind) for kind in dict.fromkeys(kinds)}
+            rotations = [by_kind[kind] for kind in kinds]
+        else:
+            rotations = [self._backbone.rotary_emb(hidden, positions)] * len(self._layers)
+        for layer, rotation in zip(self._layers, rotations, strict=True):
             hidden = layer(hidden, position_embeddings=rotation)
         return hidden
 
-    def _stand_in(self, module: Any) -> nn.Module:
-        kind = type(module).__name__
+    def _stand_in(self, module: Any, role: str = "") -> nn.Module:
+        """`role` is the attribute under which its parent holds it."""
+        architecture, config, current, names = self._architecture, self._config, self._current, self._names
         if isinstance(module, nn.Linear):
-            return layers.Linear(self._current, self._names[id(module.weight)], self._names.get(id(module.bias)))
-        if "RMSNorm" in kind:
-            offset = int(kind == "Qwen3_5RMSNorm")
-            return layers.RMSNorm(self._current, self._names[id(module.weight)], self._config.rms_norm_eps, offset)
-        if kind.endswith("MLP") and self._config.hidden_act == "silu" and module.up_proj.bias is None:
-            gate, up, down = (self._names[id(p.weight)] for p in (module.gate_proj, module.up_proj, module.down_proj))
-            return layers.GatedMLP(self._current, gate, up, down, is_last=module is self._last_mlp)
+            return layers.Linear(current, names[id(module.weight)], names.get(id(module.bias)))
+        if isinstance(module, type(self._backbone.norm)):
+            token_axis = 2 if role in architecture.heads_first_norms else 1
+            weight = names[id(module.weight)]
+            return layers.RMSNorm(current, weight, config.rms_norm_eps, architecture.gain_offset, token_axis)
+        is_silu = getattr(config, "hidden_act", None) == "silu"
+        if role == "mlp" and architecture.gated_mlp and is_silu and module.up_proj.bias is None:
+            gate, up, down = (names[id(p.weight)] for p in (module.gate_proj, module.up_proj, module.down_proj))
+            return layers.GatedMLP(current, gate, up, down, is_last=module is self._backbone.layers[-1].mlp)
         shell = copy.copy(module)
-        shell._modules = {name: self._stand_in(child) for name, child in module.named_children()}
+        shell._modules = {name: self._stand_in(child, name) for name, child in module.named_children()}
         shell.training = False
-        if kind.endswith("Attention"):
-            shell.config, shell.current = self._config, self._current
-        if kind.endswith("GatedDeltaNet"):
-            return layers.GatedDeltaNet(self._current, shell, self._names[id(module.A_log)].removesuffix(".A_log"))
+        if role == "self_attn":
+            shell.config, shell.current = config, current
+        if role == "linear_attn":
+            shell.norm = layers.RMSNorm(current, names[id(module.norm.weight)], config.rms_norm_eps)
+            return layers.GatedDeltaNet(current, shell, names[id(module.A_log)].removesuffix(".A_log"))
+        if are_plain_experts(module):
+            shell.forward = experts_forward(module, names, self.population, lambda _: current.owners)
+        for key, tensor in module.named_parameters(recurse=False):  # such as a router's
+            stand_in = Perturbed(names[id(tensor)], tensor, self.population, lambda _: current.owners, tensor.dtype)
+            vars(shell)[key] = stand_in
         return shell

@@ -76,8 +76,8 @@ def normalise(x: Tensor, gains: Tensor, offset: int, eps: float, gate: Tensor | 
     return (normalised if gate is None else normalised.mul_(silu(gate.float()))).to(x.dtype)
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, scale: float, batch: Batch) -> Tensor:
-    """Causal attention of [tokens, heads, d] to the cache's [slots, key heads, d]."""
+def attend(queries: Tensor, keys: Tensor, values: Tensor, scale: float, batch: Batch, window: int | None) -> Tensor:
+    """Causal attention of [tokens, heads, d] to the cache's [slots, key heads, d], over a `window` of tokens or all."""
     queries = queries.contiguous()
     mixed = torch.empty_like(queries)
     for group in batch.groups:
@@ -88,7 +88,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, scale: float, batch: B
             folded.flatten(2, 3),
             _rows(keys, group.context).transpose(1, 2),
             _rows(values, group.context).transpose(1, 2),
-            attn_mask=group.mask(sharing, queries.dtype),
+            attn_mask=group.mask(sharing, queries.dtype, window),
             scale=scale,
         )
         group.unpad(attended.unflatten(2, (sharing, width)).permute(0, 3, 1, 2, 4).flatten(2, 3), mixed)

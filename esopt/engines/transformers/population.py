@@ -1,14 +1,16 @@
 """Applies each token's own member's weights, without any member's weights being stored."""
 
 from collections.abc import Sequence
-from types import ModuleType
+from importlib import import_module
 
 import torch
 from torch import Tensor
+from transformers.integrations.moe import _grouped_mm
 
 from esopt.engines.transformers.batch import Owners
 from esopt.engines.transformers.operations import linear, tokens_run_fastest
 from esopt.es.noise import Factors, Window, factors, gaussians, signs_of
+from esopt.es.selection import holds_matrices
 from esopt.es.update import Member
 from esopt.es.weights import Weights
 
@@ -16,17 +18,19 @@ from esopt.es.weights import Weights
 class Population:
     """The noise of the members that are being served, by tensor name."""
 
-    def __init__(self, weights: Weights, operations: ModuleType) -> None:
-        self._weights, self._operations = weights, operations
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+        self.operations = import_module(f"{__package__}.{'kernels' if weights.noise.kernels else 'operations'}")
         self._layout: object = None
         self.load([None])
 
-    def load(self, served: Sequence[Member | None]) -> bool:
+    def load(self, served: Sequence[Member | None], matrices_in_place: bool = False) -> bool:
         """Returns whether its tensors have moved. They stay where they are from one generation to the next."""
         members = [member for member in served if member]
         table, seeds = members[0].table if members else None, [member.seed for member in members]
         self.size, self.sigma = len(served), members[0].sigma if members else 0.0
         covered = set(self._weights.covered(members[0].parameters, members[0].focus)) if members else set()
+        covered -= {n for n in covered if matrices_in_place and holds_matrices(self._weights.tensors[n].shape)}
         rank = self.rank = members[0].rank if members else 0
         layout = len(members), covered, rank, table and (table.size, self._weights.noise.fill(table).data_ptr())
         if moved := layout != self._layout:
@@ -40,7 +44,7 @@ class Population:
         self._sigma = self._keep("sigma", torch.tensor(self.sigma, dtype=torch.float32, device=where))
         steps = signs_of(members, self._weights.noise.device) * self.sigma
         for name, tensor in self._weights.tensors.items():
-            if tensor.ndim != 2:
+            if not holds_matrices(tensor.shape):
                 values = tensor.to(torch.float32, copy=True)[None]
                 if name in covered:
                     noise = gaussians(seeds, name, 0, tensor.numel(), tensor.device)
@@ -92,10 +96,26 @@ class Population:
         formed = torch.empty_like(weight)
         for member, span in owners.spans:
             if name in self._factors:
-                self._operations.form_low_rank(weight, self._factors[name], member, formed)
+                self.operations.form_low_rank(weight, self._factors[name], member, formed)
             for window in self._windows.get(name, ()):
-                self._operations.form(weight, window, self._sigma, member, formed)
+                self.operations.form(weight, window, self._sigma, member, formed)
             torch.mm(x[span], formed.T, out=y[span])
+        return y
+
+    def multiply_transposed(self, name: str, x: Tensor, owners: Owners) -> Tensor:
+        """[tokens, rows] -> [tokens, columns], as in GPT-2's layers. For low-rank noise only."""
+        left, right = self._factors[name]
+        return self.operations.add_low_rank(x @ self._weights.tensors[name], x, Factors(right, left), owners)
+
+    def multiply_stack(self, name: str, x: Tensor, experts: Tensor, ends: Tensor, members: Tensor) -> Tensor:
+        """Each row of x by the matrix of its expert and member. Rows are sorted, and expert e's end at `ends[e]`."""
+        stack = self._weights.tensors[name]
+        y = _grouped_mm(x.contiguous(), stack.mT, ends)
+        if name in self._factors:
+            left, right = self._factors[name]
+            for pair in range(self.rank):
+                projected = (x @ right[:, pair].T).gather(1, members[:, None])
+                y.addcmul_(left[:, pair].unflatten(1, stack.shape[:2])[members, experts], projected)
         return y
 
     def gated(self, gate: str, up: str, x: Tensor, owners: Owners) -> Tensor:
@@ -104,10 +124,10 @@ class Population:
             linear(x, self._weights.tensors[name]) if name in self._factors else self.multiply(name, x, owners)
             for name in (gate, up)
         ]
-        return self._operations.gated(*products, x, self._factors.get(gate), self._factors.get(up), owners)
+        return self.operations.gated(*products, x, self._factors.get(gate), self._factors.get(up), owners)
 
     def _multiply_mixed(self, name: str, x: Tensor, owners: Owners) -> Tensor:
         weight = self._weights.tensors[name]
         if name in self._factors:
-            return self._operations.add_low_rank(linear(x, weight), x, self._factors[name], owners)
-        return self._operations.multiply_twice(x, weight, self._windows[name], self._sigma, owners)
+            return self.operations.add_low_rank(linear(x, weight), x, self._factors[name], owners)
+        return self.operations.multiply_twice(x, weight, self._windows[name], self._sigma, owners)

@@ -16,7 +16,7 @@ from esopt.engines.drafts import Draft
 from esopt.engines.protocol import Reply, Request
 from esopt.engines.transformers.batch import Chunk
 from esopt.engines.transformers.cache import SPARE, CachedPrefix, State
-from esopt.engines.transformers.network import Network
+from esopt.engines.transformers.network import PackedNetwork
 from esopt.engines.transformers.sampler import Sampler
 from esopt.engines.transformers.transfer import Download, upload
 from esopt.errors import EsoptError
@@ -65,7 +65,7 @@ class Chosen(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, network: Network, sampler: Sampler, limits: Limits) -> None:
+    def __init__(self, network: PackedNetwork, sampler: Sampler, limits: Limits) -> None:
         self.network, self.cache, self.sampler, self.limits = network, network.cache, sampler, limits
         self.computed_tokens = 0
         self._waiting: list[Draft] = []  # oldest episode first

@@ -13,13 +13,15 @@ from esopt.errors import EsoptError
 
 
 class VllmDecoder:
-    def __init__(self, llm: Any, finisher: Finisher, salt: str) -> None:
+    """With `adapters`, there is one for each member. Without, the weights serve as they are."""
+
+    def __init__(self, llm: Any, finisher: Finisher, salt: str, adapters: Sequence[Any] = ()) -> None:
         sampling = finisher.config
         if not (sampling.temperature == 0 or 0.01 <= sampling.temperature <= 2):
             raise EsoptError("With engine=vllm, sampling.temperature must be 0, or from 0.01 to 2.")
         if abs(sampling.presence_penalty) > 2:
             raise EsoptError("With engine=vllm, sampling.presence_penalty must be from -2 to 2.")
-        self._llm, self._finisher, self._salt = llm, finisher, salt
+        self._llm, self._finisher, self._salt, self._adapters = llm, finisher, salt, adapters
         self._drafts: dict[str, Draft] = {}
         self._submitted = 0
         self.computed_tokens = 0
@@ -45,7 +47,8 @@ class VllmDecoder:
             output_kind=RequestOutputKind.DELTA,
         )
         prompt = {"type": "token", "prompt_token_ids": request.prompt, "cache_salt": self._salt}
-        self._llm.add_request(name, prompt, parameters)
+        adapter = self._adapters[request.member] if self._adapters else None  # its name is in each cached block's key
+        self._llm.add_request(name, prompt, parameters, lora_request=adapter)
         self._drafts[name] = Draft(request)
         self._submitted += 1
 
@@ -77,13 +80,27 @@ def predictions(llm: Any, tokens: Sequence[int], salt: str) -> np.ndarray:
     model = llm.vllm_config.model_config
     size = model.get_vocab_size()
     count = min(model.max_logprobs if model.max_logprobs > 0 else size, size - 1)
-    parameters = SamplingParams(temperature=0, max_tokens=1, logprobs=count, prompt_logprobs=count, detokenize=False)
-    llm.add_request(salt, {"type": "token", "prompt_token_ids": list(tokens), "cache_salt": salt}, parameters)
-    while not (finished := [output for output in llm.step() if output.finished]):
-        pass
+    output = _read(llm, tokens, salt, count)
     table = np.empty((len(tokens), size), np.float32)
-    for row, named in zip(table, [*finished[0].prompt_logprobs[1:], *finished[0].outputs[0].logprobs], strict=True):
+    for row, named in zip(table, [*output.prompt_logprobs[1:], *output.outputs[0].logprobs], strict=True):
         values = np.array([entry.logprob for entry in named.values()])
         row[:] = np.log(max(1 - np.exp(values).sum(), 1e-9) / max(size - len(named), 1))
         row[list(named)] = values
     return table
+
+
+def log_likelihoods(llm: Any, tokens: Sequence[int], salt: str, adapter: Any = None) -> np.ndarray:
+    """Of each token after the first."""
+    named = _read(llm, tokens, salt, 0, adapter).prompt_logprobs
+    return np.array([named[place][tokens[place]].logprob for place in range(1, len(tokens))])
+
+
+def _read(llm: Any, tokens: Sequence[int], salt: str, likeliest: int, adapter: Any = None) -> Any:
+    counts = {"logprobs": likeliest, "prompt_logprobs": likeliest}
+    prompt = {"type": "token", "prompt_token_ids": list(tokens), "cache_salt": salt}
+    llm.add_request(
+        salt, prompt, SamplingParams(temperature=0, max_tokens=1, detokenize=False, **counts), lora_request=adapter
+    )
+    while not (finished := [output for output in llm.step() if output.finished]):
+        pass
+    return finished[0]

@@ -1,78 +1,94 @@
-"""Generates with vLLM, one member at a time."""
+"""Generates with vLLM: low-rank members together as adapters, and others one at a time in the weights."""
 
-import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import fields, replace
-from importlib.util import find_spec
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from esopt.config import Config, SamplingConfig
 from esopt.engines.checkpoint import Checkpoint
 from esopt.engines.drafts import Finisher, end_tokens
 from esopt.engines.protocol import Decoder, LocalEngine
+from esopt.engines.vllm.start import start_vllm
 from esopt.errors import EsoptError
 from esopt.es.memory import Address
-from esopt.es.selection import select
+from esopt.es.selection import describe, in_any_layer, select
 from esopt.es.update import Member, Parameters, Update
 
-ENVIRONMENT = {  # unless the user has set them
-    "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_HOST_IP": "127.0.0.1",  # an engine spans one machine, so nothing need listen beyond it
-    "GLOO_SOCKET_IFNAME": "lo",
-    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # torch has looked for GPUs already, which a fork does not survive
-    "VLLM_LOGGING_LEVEL": "WARNING",
-    "VLLM_LOGGING_STREAM": "ext://sys.stderr",
-}
+TRIAL_TOKENS = range(40, 104)
 
 
 class VllmEngine(LocalEngine):
     def __init__(self, checkpoint: Checkpoint, config: Config, spill_dir: Path) -> None:
         self.chat, self.base = checkpoint.chat, checkpoint.description
-        self.llm = _start(checkpoint, config)
+        self.llm = start_vllm(checkpoint, config)
         settings = self.llm.vllm_config
         self.context: int = settings.model_config.max_model_len
         self.rows: int = settings.scheduler_config.max_num_seqs
         self._ranks_are_elsewhere = checkpoint.device.type == "cuda" and settings.parallel_config.world_size > 1
         self._served: Member | None = None
-        self._served_is_current = True
-        self._salts = count()
-        model = replace(config.model, name=str(checkpoint.folder), dtype=checkpoint.dtype_name, device="cpu")
+        self._served_is_current = False
+        self._salts = map(str, count())
+        name = str(checkpoint.adapter or checkpoint.folder)
+        model = replace(config.model, name=name, dtype=checkpoint.dtype_name, device="cpu")
         opened = self._call("open", model, spill_dir, config.batch.kernels)
         if obstacle := next((obstacle for *_, obstacle in opened if obstacle), None):
             self.close()
             raise EsoptError(f"engine=vllm cannot change the weights of {checkpoint.name}: {obstacle}.")
         self.parameter_count, self._end_tokens = opened[0][0], end_tokens(opened[0][1], self.chat)
+        self._shapes, self._adapter_settings = self._call("shapes")[0], settings.lora_config
 
     def capacity(self, member: Member | None) -> int:
-        return 1 if member else sys.maxsize
+        if member is None:
+            return sys.maxsize
+        return 1 if self.obstacle_to_batching(member) else self._adapter_settings.max_loras
+
+    def batchable(self) -> Parameters:
+        return describe(self._reachable, self._shapes)
+
+    def obstacle_to_batching(self, member: Member) -> str | None:
+        if not member.rank:
+            return "vLLM batches members only with es.noise=low_rank"
+        if not self._adapter_settings or member.rank > self._adapter_settings.max_lora_rank:
+            return "vLLM has no LoRA adapters for this model, dtype and rank"
+        if others := [name for name in self._covered(member) if name not in self._reachable]:
+            return f"no LoRA adapter reaches {others[0]}. A new run with es.parameters=auto leaves out such tensors"
+        return None
 
     @contextmanager
     def decoder(self, members: Sequence[Member | None], sampling: SamplingConfig) -> Iterator[Decoder]:
+        from esopt.engines.vllm.adapters import adapters_of
         from esopt.engines.vllm.decoder import VllmDecoder
 
-        if len(set(members)) > 1:
-            raise ValueError("A decoder on vLLM holds one member.")
-        self._serve(members[0])
-        # The salt is part of every cached block's key, so no decoder can be served what another computed.
-        decoder = VllmDecoder(self.llm, Finisher(sampling, self.chat, self._end_tokens), str(next(self._salts)))
-        try:
+        first = members[0]
+        if len(members) > self.capacity(first) or len({member and member.kind for member in members}) > 1:
+            raise ValueError(f"A decoder holds at most {self.capacity(first)} of these members, of one generation.")
+        with ExitStack() as stack:
+            adapters = []
+            if first and not self.obstacle_to_batching(first):
+                adapters = stack.enter_context(adapters_of(self.llm, list(filter(None, members)), self._covered(first)))
+            self._serve(None if adapters else first)
+            # The salt is part of every cached block's key, so no decoder can be served what another computed.
+            finisher = Finisher(sampling, self.chat, self._end_tokens)
+            decoder = VllmDecoder(self.llm, finisher, next(self._salts), adapters)
+            stack.callback(decoder.abandon)
             yield decoder
-        finally:
-            decoder.abandon()
 
     def trainable(self, parameters: Parameters) -> Parameters:
-        select(parameters, self._call("shapes")[0])
+        select(parameters, self._shapes)
         return parameters
 
     def predict(self, tokens: Sequence[int]) -> Any:
         from esopt.engines.vllm.decoder import predictions
 
         self._serve(None)
-        return predictions(self.llm, tokens, str(next(self._salts)))
+        return predictions(self.llm, tokens, next(self._salts))
 
     def apply(self, update: Update) -> None:
         address = self.publish()  # so that every rank reads the master that rank 0 is about to write
@@ -99,6 +115,37 @@ class VllmEngine(LocalEngine):
     def close(self) -> None:
         self.llm.engine_core.shutdown()
 
+    def _covered(self, member: Member) -> dict[str, Any]:
+        names = select(member.parameters, self._shapes)
+        return {name: self._shapes[name] for name in names if not member.focus or name in member.focus.bases}
+
+    @cached_property
+    def _reachable(self) -> set[str]:
+        """The matrices on which an adapter acts as its noise would in the weights.
+
+        vLLM passes over parts of an adapter without a word, so each kind of matrix is tried both ways.
+        """
+        from esopt.engines.vllm.adapters import adapters_of
+        from esopt.engines.vllm.decoder import log_likelihoods
+
+        def read(member: Member | None, adapter: Any = None) -> np.ndarray:
+            self._serve(member)
+            return log_likelihoods(self.llm, TRIAL_TOKENS[: self.context - 1], next(self._salts), adapter)
+
+        if not self._adapter_settings:
+            return set()
+        matrices = [name for name in select("matrices", self._shapes) if len(self._shapes[name]) == 2]
+        base, reached = read(None), set[str]()
+        for pattern, example in {in_any_layer(name): name for name in matrices}.items():
+            member = Member(0, self._call("spread", example)[0] / 4, parameters=(pattern,), rank=1)
+            with adapters_of(self.llm, [member], self._covered(member)) as [adapter]:
+                if not all(self._call("accepts", adapter)):
+                    continue
+                adapted, held = read(None, adapter), read(member)
+            if np.linalg.norm(adapted - held) < np.linalg.norm(base - held) / 2:
+                reached.update(self._covered(member))
+        return reached
+
     def _serve(self, member: Member | None) -> None:
         """A member stays until the next is asked for. Each is made from the master, so nothing is ever undone."""
         if not (self._served_is_current and member == self._served):
@@ -108,48 +155,3 @@ class VllmEngine(LocalEngine):
 
     def _call(self, method: str, *arguments: Any) -> list[Any]:
         return self.llm.collective_rpc(f"esopt_{method}", args=arguments)
-
-
-def _start(checkpoint: Checkpoint, config: Config) -> Any:
-    if not find_spec("vllm"):
-        raise EsoptError("engine=vllm needs vLLM. In the esopt checkout, run: pip install '.[vllm]'")
-    os.environ.update(ENVIRONMENT | os.environ)
-    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # steps then follow our calls, and not the clock
-    from vllm import EngineArgs, LLMEngine
-    from vllm.platforms import current_platform
-
-    if current_platform.device_type != checkpoint.device.type:
-        built_for = current_platform.device_type or "no device of this machine"
-        raise EsoptError(f"The model is to run on the {checkpoint.device.type}, and this vLLM is for {built_for}.")
-    usual = {
-        "max_num_seqs": config.batch.rows,
-        "max_model_len": config.sampling.max_context,
-        "kv_cache_memory_bytes": config.batch.cache_gb and int(config.batch.cache_gb * 1e9),
-        "gpu_memory_utilization": 0.85,  # leaves room for the noise table and one tensor on its way in
-        "enable_prefix_caching": True,
-        "language_model_only": True,
-        "disable_log_stats": True,
-        "max_logprobs": 1024,  # for `predict`
-    }
-    fixed = {
-        "model": str(checkpoint.folder),
-        "dtype": checkpoint.dtype_name,
-        "worker_extension_cls": "esopt.engines.vllm.extension.Extension",
-        "skip_tokenizer_init": True,
-        "generation_config": "vllm",
-        # With any other value, some weights would be out of reach or in another form.
-        "quantization": None,
-        "load_format": "auto",
-        "speculative_config": None,
-        "pipeline_parallel_size": 1,
-        "data_parallel_size": 1,
-    }
-    if taken := config.vllm.keys() & fixed.keys():
-        raise EsoptError(f"vllm.{min(taken)} cannot be set: training needs every weight, as the checkpoint has it.")
-    if unknown := config.vllm.keys() - {field.name for field in fields(EngineArgs)}:
-        raise EsoptError(f"vllm.{min(unknown)} is not an argument of vLLM's engine.")
-    arguments = {key: value for key, value in usual.items() if value is not None} | config.vllm | fixed
-    try:
-        return LLMEngine.from_engine_args(EngineArgs(**arguments))
-    except (ValueError, RuntimeError) as error:
-        raise EsoptError(f"vLLM did not start. Its arguments are set as vllm.NAME=value.\n{error}") from error

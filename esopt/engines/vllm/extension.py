@@ -4,7 +4,6 @@ The master is in host memory, with the checkpoint's names and shapes. Tensors go
 their noise, and enter the model through its own `load_weights`, which knows how vLLM fuses, pads and shards them.
 """
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +29,12 @@ class HostWeights(Weights):
     def _restore(self, names: object) -> None:
         self.tensors = self._given = self._backup
 
-    def of(self, member: Member | None) -> Iterator[tuple[str, Tensor]]:
-        covered = set(self.covered(member.parameters, member.focus)) if member else set()
-        for name, tensor in self.tensors.items():
-            if member and name in covered:
-                tensor = tensor.to(self.noise.device, copy=True)
-                self._add_noise(tensor, member, name)
-            yield name, tensor
+    def of(self, member: Member | None, name: str) -> Tensor:
+        if member is None:
+            return self.tensors[name]
+        tensor = self.tensors[name].to(self.noise.device, copy=True)
+        self._add_noise(tensor, member, name)
+        return tensor
 
 
 class Extension:
@@ -45,21 +43,39 @@ class Extension:
     rank: int
     device: torch.device
     get_model: Any
+    add_lora: Any
 
     def esopt_open(self, model: ModelConfig, spill_dir: Path, kernels: bool) -> tuple[int, Any, str | None]:
         """Returns the parameter count, the generation config, and why the weights cannot be changed, if so."""
         checkpoint = Checkpoint(model)
-        loaded = checkpoint.load()  # by transformers, so that names, ties and dtypes are those of the other engine
-        tensors = {checkpoint.stored_name(name): tensor for name, tensor in loaded.named_parameters()}
+        loaded = checkpoint.load_base()  # by transformers, so that names, ties and dtypes are the other engine's
+        obstacle = obstacle_to_training(self.get_model(), checkpoint.tensors_of(loaded))
+        tensors = checkpoint.tensors_of(checkpoint.with_adapter(loaded))
+        self.esopt_stale = set(tensors) if checkpoint.adapter else set()  # those that differ from the master's
         self.esopt_weights = HostWeights(tensors, spill_dir, kernels and runs_kernels(self.device), self.device)
         count = sum(tensor.numel() for tensor in tensors.values())
-        return count, loaded.generation_config, obstacle_to_training(self.get_model(), self.esopt_weights.tensors)
+        return count, loaded.generation_config, obstacle
 
     def esopt_shapes(self) -> dict[str, torch.Size]:
-        return {name: tensor.shape for name, tensor in self.esopt_weights.tensors.items()}
+        return self.esopt_weights.shapes
+
+    def esopt_spread(self, name: str) -> float:
+        return self.esopt_weights.tensors[name].float().std().item()
+
+    def esopt_accepts(self, adapter: Any) -> bool:
+        try:
+            self.add_lora(adapter)
+        except (RuntimeError, ValueError):
+            return False
+        return True
 
     def esopt_serve(self, member: Member | None) -> None:
-        self.get_model().load_weights(self.esopt_weights.of(member))
+        weights = self.esopt_weights
+        covered = set(weights.covered(member.parameters, member.focus)) if member else set()
+        self.esopt_stale |= covered
+        if names := [name for name in weights.tensors if name in self.esopt_stale]:
+            self.get_model().load_weights((n, weights.of(member if n in covered else None, n)) for n in names)
+        self.esopt_stale = covered
 
     def esopt_apply(self, update: Update) -> None:
         if self.rank == 0:
@@ -70,6 +86,7 @@ class Extension:
 
     def esopt_follow(self, address: Address) -> None:
         self.esopt_weights.follow(address)
+        self.esopt_stale = set(self.esopt_weights.tensors)
 
     def esopt_fingerprint(self) -> str | None:
         return self.esopt_weights.fingerprint() if self.rank == 0 else None

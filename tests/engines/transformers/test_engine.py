@@ -12,52 +12,8 @@ from esopt.engines import Request
 from esopt.es.focus import find_focus
 from esopt.es.update import NoiseTable
 from tests.support import tiny
+from tests.support.conversations import DEVICES, GREEDY, converse, population, worst_error
 from tests.support.reference import model_of
-
-DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-GREEDY = SamplingConfig(temperature=0, max_tokens=5)
-
-
-def population(size, noise="shared", sigma=0.05):
-    members = ES(ESConfig(population=max(size, 2), sigma=sigma, noise=noise), 1).ask()[:size]
-    return [replace(m, table=NoiseTable(7, 1024)) for m in members] if noise == "shared" else members  # several windows
-
-
-def converse(engine, members, seed=0, episodes=3, turns=3):
-    """Episodes with a common opening, whose prompts grow, get rewritten or repeat. Returns tokens computed and sent."""
-    generator = random.Random(seed)
-
-    def words(low, high):
-        return [generator.randrange(256) for _ in range(generator.randint(low, high))]
-
-    opening, sent = words(40, 70), 0
-    prompts = {n: opening + words(0, 20) for n in range(len(members) * episodes)}
-    left = dict.fromkeys(prompts, turns)
-    with engine.decoder(members, GREEDY) as decoder:
-
-        def submit(n):
-            nonlocal sent
-            stable_prefix_length = generator.choice([0, len(prompts[n]) - 2, len(prompts[n])])
-            decoder.submit(Request(n, n % len(members), prompts[n], generator.randint(1, 6), n, stable_prefix_length))
-            sent += len(prompts[n])
-
-        for n in prompts:
-            submit(n)
-        while decoder.busy:
-            for reply in decoder.step():
-                n = reply.episode
-                left[n] -= 1
-                rewritten = prompts[n][: -generator.randint(1, 30)] + words(1, 30)
-                prompts[n] = generator.choice([prompts[n] + reply.tokens + words(1, 30), rewritten, prompts[n]])
-                submit(n) if left[n] else decoder.release(n)
-    assert not any(left.values())
-    return decoder.computed_tokens, sent
-
-
-def worst_error(engine, members, seen):
-    models = [model_of(engine, member) for member in members]
-    assert {member for member, _, _ in seen} == set(range(len(members)))
-    return max((models[m](torch.tensor([tokens])).logits[0, -1] - logits).abs().max() for m, tokens, logits in seen)
 
 
 @DEVICES
@@ -88,13 +44,11 @@ def test_mirrored_members_on_some_tensors_match_their_own_models(load, seen, arc
 
 @DEVICES
 @pytest.mark.parametrize("span_tokens", [60, 10**9], ids=["formed", "added"])
-@pytest.mark.parametrize(("architecture", "rank"), [*zip((*tiny.BATCHED, "mixtral"), (1, 3, 1, 2, 2), strict=True)])
+@pytest.mark.parametrize(("architecture", "rank"), [*zip((*tiny.BATCHED, "qwen3_moe"), (1, 3, 1, 2, 2), strict=True)])
 def test_low_rank_members_match_their_own_models(load, seen, architecture, rank, span_tokens, device):
     engine, members = load(architecture, device=device), [replace(m, rank=rank) for m in population(2, "low_rank")]
-    if engine.network:
-        engine.network.low_rank_span_tokens = span_tokens
-    members = [*members, members[0].mirrored()][: engine.capacity(members[0])]
-    assert len(members) == (3 if architecture in tiny.BATCHED else 1)
+    engine.network.low_rank_span_tokens = span_tokens
+    members = [*members, members[0].mirrored()]
     converse(engine, members, episodes=2, turns=2)
     assert worst_error(engine, members, seen) < 3e-4
     assert worst_error(engine, [member.mirrored() for member in members], seen) > 0.5
@@ -109,7 +63,6 @@ def test_focused_members_match_their_own_models(load, seen, architecture, device
     }
     focus = find_focus(engine.model, layers, [range(40), range(9, 30)], [range(100, 250)], 4)
     members = [replace(member, focus=focus) for member in population(2, "low_rank")]
-    members = members[: engine.capacity(members[0])]
     converse(engine, members, episodes=2, turns=1)
     assert worst_error(engine, members, seen) < 3e-4
     assert worst_error(engine, [member.mirrored() for member in members], seen) > 0.1
@@ -179,15 +132,6 @@ def test_every_parameter_is_perturbed(load, seen, architecture):
 @pytest.mark.parametrize("members", [[None], population(1, "independent")], ids=["base", "independent"])
 def test_one_member_at_a_time_matches_too(load, seen, architecture, members):
     engine = load(architecture)
-    converse(engine, members)
-    assert worst_error(engine, members, seen) < 3e-4
-
-
-@pytest.mark.parametrize("architecture", ["gpt2", "mixtral"])
-def test_other_architectures_run_one_by_one_with_the_same_noise_and_say_so(load, seen, architecture, caplog):
-    engine, members = load(architecture), population(1)
-    assert "one by one" in caplog.text
-    assert engine.capacity(members[0]) == 1
     converse(engine, members)
     assert worst_error(engine, members, seen) < 3e-4
 

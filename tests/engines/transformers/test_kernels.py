@@ -103,10 +103,11 @@ def test_low_rank_noise(case, rank):
 
 
 @PASSES
-def test_attend(case, lengths):
+@pytest.mark.parametrize("window", [None, 9, 100])
+def test_attend(case, lengths, window):
     queries = case.random(case.heads, sum(lengths), case.head).transpose(0, 1)
     keys, values = case.random(2, 300, case.key_heads, case.head)
-    compare(case, "attend", queries, keys, values, case.head**-0.5, batch_of(case, lengths))
+    compare(case, "attend", queries, keys, values, case.head**-0.5, batch_of(case, lengths), window)
 
 
 @PASSES
