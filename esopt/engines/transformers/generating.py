@@ -5,10 +5,32 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from transformers import DynamicCache, GenerationConfig
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 PADDING = -1
+SPARE_TOKENS = 64
+
+
+class _RoomyLayer(DynamicLayer):
+    """Writes new tokens into spare room, where transformers' own layer would copy all the earlier ones each time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._buffers: list[Tensor] = []
+
+    def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        start = self.get_seq_length()
+        end = start + key_states.shape[-2]
+        if not self._buffers or end > self._buffers[0].shape[-2]:
+            joined = super().update(key_states, value_states, *args, **kwargs)
+            self._buffers = [pad(states, (0, 0, 0, SPARE_TOKENS)) for states in joined]
+        else:
+            for buffer, states in zip(self._buffers, (key_states, value_states), strict=True):
+                buffer[..., start:end, :] = states
+        self.keys, self.values = (buffer[..., :end, :] for buffer in self._buffers)
+        return self.keys, self.values
 
 
 def generate(model: Any, tokens: Tensor, cache: DynamicCache | None = None, **options: Any) -> Any:
@@ -32,7 +54,7 @@ def whole_text_cache(model: Any) -> DynamicCache | None:
     cache = DynamicCache(config=model.config)
     if any(type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers):
         return None
-    cache.layers = [DynamicLayer() for _ in cache.layers]
+    cache.layers = [_RoomyLayer() for _ in cache.layers]
     return cache
 
 
