@@ -27,6 +27,7 @@ def start_vllm(checkpoint: Checkpoint, config: Config) -> Any:
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # steps then follow our calls, and not the clock
     from vllm import EngineArgs, LLMEngine
     from vllm.platforms import current_platform
+    from vllm.usage.usage_lib import UsageContext
 
     if current_platform.device_type != checkpoint.device.type:
         built_for = current_platform.device_type or "no device of this machine"
@@ -61,7 +62,8 @@ def start_vllm(checkpoint: Checkpoint, config: Config) -> Any:
     arguments = {key: value for key, value in usual.items() if value is not None} | config.vllm | fixed
     try:
         arguments = _adapter_arguments(checkpoint, config, arguments) | arguments
-        return LLMEngine.from_engine_args(EngineArgs(**arguments))
+        # vLLM's defaults for offline work take several times as many tokens in a step.
+        return LLMEngine.from_engine_args(EngineArgs(**arguments), UsageContext.LLM_CLASS)
     except (ValueError, RuntimeError) as error:
         raise EsoptError(f"vLLM did not start. Its arguments are set as vllm.NAME=value.\n{error}") from error
 
