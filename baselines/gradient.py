@@ -13,6 +13,8 @@ from .settings import GradientSettings
 
 log = logging.getLogger(__name__)
 
+NO_STATE = "not-kept"  # a file in place of the state
+
 
 class GradientTrainer(Trainer):
     """A subclass gives `play`, `learn`, `save_state` and `load_state`. It trains `policy.model` in place."""
@@ -23,6 +25,15 @@ class GradientTrainer(Trainer):
     @classmethod
     def own_code(cls, config: Config) -> list[Any]:
         return [] if cls.__module__.startswith(f"{__package__}.") else [cls]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        folder = self._state_folder(done := len(self.history))
+        if 0 < done < self.config.rl.generations and (folder / NO_STATE).exists():
+            raise EsoptError(
+                f"Cannot extend {self.board.run.path}: it ended with rl.keep_optimizer=false, as the runs of a sweep "
+                "do by default. Train a longer run in another run_dir."
+            )
 
     @abstractmethod
     def learn(self, generation: Generation) -> dict[str, Any]:
@@ -64,7 +75,10 @@ class GradientTrainer(Trainer):
         folder = self._state_folder(line.generation)
         shutil.rmtree(folder, ignore_errors=True)  # what a kill left
         folder.mkdir(parents=True)
-        self.save_state(folder)
+        if self.config.rl.keep_optimizer or line.generation < self.config.rl.generations:
+            self.save_state(folder)
+        else:
+            (folder / NO_STATE).touch()
         self._save_weights(folder / "weights.part", self.history.weights_path(line.generation))
         super().record(replace(line, fingerprint=self.engine.fingerprint()))
         self._prune()

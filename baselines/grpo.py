@@ -17,8 +17,6 @@ from .settings import GradientSettings
 
 
 class GRPO:
-    networks = 1  # that are trained
-
     def __init__(self, model: Any, tokenizer: Any, config: GradientSettings, team: Team) -> None:
         """`model` holds the base weights, and is trained in place."""
         self.model, self.config, self.team = model, config.rl, team
@@ -28,19 +26,6 @@ class GRPO:
             enable({"use_reentrant": False})
         self.optimizer = MasterAdamW("policy", model, config.rl.learning_rate, config.rl, team)
         self.optimizers = [self.optimizer]
-
-    @classmethod
-    def bytes_per_parameter(cls, itemsize: int, config: GradientSettings, processes: int) -> tuple[float, int]:
-        """In one process's memory, besides the model; and in the saved state."""
-        copies = bool(config.rl.kl) + cls.networks - 1
-        optimizer = 8 if itemsize == 4 else 12  # two moments, and a master unless the weights are float32
-        gradient = 4  # of one network at a time
-        return copies * itemsize + gradient + cls.networks * optimizer / processes, cls.networks * 12
-
-    @property
-    def passes(self) -> int:
-        """The paper's count, in forward passes: one for the base model, and three to train a network."""
-        return bool(self.config.kl) + 3 * self.networks * self.config.epochs
 
     def update(self, played: list[Any], seed: int) -> dict[str, Any]:
         """Learn from what was played, as `rows` and `assess` read it, and return columns for train.csv."""

@@ -19,8 +19,6 @@ from .settings import PPOSettings
 
 
 class PPO(GRPO):
-    networks = 2
-
     def __init__(self, model: Any, tokenizer: Any, config: PPOSettings, team: Team) -> None:
         super().__init__(model, tokenizer, config, team)
         self.ppo, self.critic = config.ppo, Critic(model)

@@ -27,6 +27,7 @@ class RLConfig:
     micro_batch_tokens: int = fields.free(fields.number(4096, 1))  # tokens a backward pass, with padding
     gradient_checkpointing: bool = fields.free(True)
     keep: str = fields.free(fields.one_of("evaluated", "last"))  # the generations whose weights stay on disk
+    keep_optimizer: bool = fields.free(True)  # after the last generation, so that the run can be extended
 
 
 @dataclass
@@ -63,6 +64,9 @@ class GradientSettings(Config):
 
     rl: RLConfig = field(default_factory=RLConfig)
 
+    networks: ClassVar[int] = 1  # that are trained
+    costs = f"{__package__}.costs:gradient_costs"
+    in_a_sweep: ClassVar[dict[str, str]] = {"rl.keep": "last", "rl.keep_optimizer": "false"}
     how_to_install = "Install esopt with its baselines extra. In a clone: pip install '.[baselines]'"
     sections: ClassVar[tuple[str, ...]] = ("rl",)
     always_in_name = Config.always_in_name | {
@@ -88,6 +92,7 @@ class PPOSettings(GradientSettings):
 
     trainer = f"{__package__}.trainer:PPOTrainer"
     sections = ("rl", "ppo")
+    networks = 2
 
 
 @dataclass

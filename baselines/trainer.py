@@ -21,6 +21,7 @@ from esopt import (
     make_task,
 )
 
+from .costs import SAVED_BYTES, forward_passes, training_bytes
 from .distributed.learner import Learner
 from .distributed.team import Team
 from .gradient import GradientTrainer
@@ -69,12 +70,14 @@ class GRPOTrainer(GradientTrainer):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.team = Team(self.config)
-        sizes = self.algorithm.bytes_per_parameter(self.policy.model.dtype.itemsize, self.config, self.team.size)
-        self.check_room(*(int(size * self.engine.parameter_count) for size in sizes))
+        memory = training_bytes(self.config, self.policy.model.dtype.itemsize, self.team.size)
+        self.check_room(
+            *(int(size * self.engine.parameter_count) for size in (memory, SAVED_BYTES * self.config.networks))
+        )
         self.team.announce(self.policy.base)
         self.learner = self.learner_class(self.algorithm, self.policy.model, self.rollout, self.config, self.team)
         self.learner.rollout.on_episode = self._count
-        self.passes = self.learner.algorithm.passes
+        self.passes = forward_passes(self.config)
 
     def play(self, members: Sequence[Member | None], problems: list[Problem], seed: int) -> list[list[Episode]]:
         return [list(row) for row in zip(*self.gather(problems, seed), strict=True)]

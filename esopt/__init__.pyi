@@ -1,4 +1,5 @@
 from esopt.commands.export import export as export
+from esopt.commands.plan import plan as plan
 from esopt.commands.probe import probe as probe
 from esopt.config import BatchConfig as BatchConfig
 from esopt.config import CluesConfig as CluesConfig
@@ -24,6 +25,7 @@ from esopt.engines import Request as Request
 from esopt.engines.chat import Chat as Chat
 from esopt.engines.checkpoint import free_memory as free_memory
 from esopt.engines.transformers import TransformersEngine as TransformersEngine
+from esopt.engines.transformers.sizes import Sizes as Sizes
 from esopt.errors import EsoptError as EsoptError
 from esopt.es.memory import host_memory as host_memory
 from esopt.es.noise import gaussians as gaussians
@@ -39,6 +41,10 @@ from esopt.io import write_whole as write_whole
 from esopt.jobs.launcher import Launcher as Launcher
 from esopt.jobs.runner import CellJob as CellJob
 from esopt.jobs.runner import CellRunner as CellRunner
+from esopt.planning.costs import Costs as Costs
+from esopt.planning.engine import playing_costs as playing_costs
+from esopt.planning.machine import Machine as Machine
+from esopt.planning.work import Work as Work
 from esopt.processes import ending_descendants as ending_descendants
 from esopt.processes import let_outlive as let_outlive
 from esopt.rollout import Rollout as Rollout

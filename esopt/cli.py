@@ -20,6 +20,7 @@ Full-parameter fine-tuning of LLM agents by evolution strategies.
 
   esopt train [key=value ...]         train; no arguments: the quickstart. The same run_dir again resumes.
   esopt train -m key=a,b ...          sweep: one run for each combination
+  esopt plan [gpu_gb=24] ...          estimate a run's memory, disk and time first (measure=true: time a slice)
   esopt eval run_dir=DIR              score a run (generation=N|best|last), or model.name=...
   esopt export run_dir=DIR out=DIR    write a generation as an ordinary model folder (with es.focus: adapter=true)
   esopt probe [sigmas=[a,b,c]]        one generation at several sigmas, to choose sigma and alpha
@@ -37,6 +38,7 @@ Add --cfg to print the settings instead of running. Hydra's groups, --config-dir
 # The keys that belong to a command and not to a run.
 OWN_KEYS = {
     "train": (),
+    "plan": ("gpu_gb", "gpus", "reply_tokens", "measure"),
     "eval": ("generation",),
     "export": ("generation", "out", "adapter"),
     "probe": ("generation", "sigmas"),
@@ -92,7 +94,10 @@ def _run(command: str, arguments: list[str]) -> int:
     own: dict[str, Any] = {key: given.pop(key) for key in OWN_KEYS[command] if key in given}
     own = {key: parse_text(text) if key == "out" else parse_value(key, text) for key, text in own.items()}
     config = esopt.configure(*parsed.words)
-    if "skill" in given and command != "train":  # even the skill that the run began with replaces a hook's
+    if "skill" in given and command not in (
+        "train",
+        "plan",
+    ):  # even the skill that the run began with replaces a hook's
         own["skill"] = config.skill
     if parsed.show_config:
         print(yaml.safe_dump(config.in_use(), sort_keys=False, allow_unicode=True), end="")
@@ -102,6 +107,8 @@ def _run(command: str, arguments: list[str]) -> int:
             config.method == "es" or os.environ.get("RANK", "0") == "0"
         ):  # a launcher's processes share one run with gradients
             print(summary)
+    elif command == "plan":
+        print(esopt.plan(config, **own))
     elif command == "eval":
         print(esopt.evaluate(config, **own))
     elif command == "export":

@@ -2,10 +2,14 @@
 
 import runpy
 import sys
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
-from esopt.config.arguments import CommandLine
+from esopt.config.arguments import CommandLine, parse_arguments
+from esopt.config.compose import configure
 from esopt.config.sweeps import sweep_cells
+from esopt.errors import EsoptError
 from esopt.jobs.launcher import Launcher
 from esopt.jobs.runner import CellJob, CellRunner
 
@@ -22,5 +26,9 @@ def sweep(given: CommandLine) -> int:
 
 def _train(words: list[str]) -> None:
     """As `python -m esopt train` does, so that a cell and a single run cannot differ."""
+    with suppress(EsoptError):  # the command reports it
+        config, typed = configure(*words), parse_arguments(words).values
+        if not Path(typed["run_dir"], "config.yaml").exists():
+            words = [*words, *(f"{key}={value}" for key, value in config.in_a_sweep.items() if key not in typed)]
     sys.argv = ["esopt", "train", *words]
     runpy.run_module("esopt", run_name="__main__")

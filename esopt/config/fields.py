@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from esopt.errors import EsoptError
 
 # Text is taken as typed. A path or the file of some code is saved in full, and a sweep never splits prose at commas.
-TextKind = Literal["name", "prose", "path", "folder", "code"]
+TextKind = Literal["name", "prose", "path", "folder", "file or folder", "code"]
 
 
 def checked(default: Any, allowed: Callable[[Any], bool], requirement: str) -> Any:

@@ -27,8 +27,9 @@ class ModelConfig:
 class BatchConfig:
     """How much the engine takes on at once."""
 
-    rows: int = number(256, 1)  # replies decoded together
+    rows: int = number(256, 1)  # the most replies that are decoded together
     cache_gb: float | None = positive(None)  # None: fit the memory there is
+    memory_gb: float | None = positive(None)  # the most that the run may take of its device; None: all of it
     kernels: bool = True  # on CUDA: Triton kernels and CUDA graphs, in place of plain PyTorch
 
 
@@ -162,6 +163,8 @@ class Config:
     vllm: dict[str, Any] = free(field(default_factory=dict))  # arguments of vLLM's engine
 
     trainer: ClassVar[str] = "esopt.training.evolution:EvolutionTrainer"
+    costs: ClassVar[str] = "esopt.planning.costs:evolution_costs"  # for `esopt plan`
+    in_a_sweep: ClassVar[dict[str, str]] = {}  # other defaults for the new runs of a sweep, as they would be typed
     how_to_install: ClassVar[str] = ""  # what the trainer needs
     sections: ClassVar[tuple[str, ...]] = ("es",)  # that only this method reads. The first is its `schedule`.
     # The settings of format 1, by section. Never add to them: others enter a run's name only away from their defaults.

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import cache, cached_property
+from itertools import compress, count
+from operator import ne
 from typing import Any
 
 from esopt.engines.control_tokens import SEAMS
@@ -113,5 +115,8 @@ class Chat:
             first, second = self.encode([self.render(turns[:1], thinking), self.render(turns, thinking)])
         except EsoptError:  # a template for single turns
             return 0
-        kept = next((index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), len(first))
-        return len(first) - kept
+        return len(first) - common_prefix_length(first, second)
+
+
+def common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))

@@ -22,7 +22,8 @@ MULTIMODAL_PREFIX = "model.language_model."
 
 
 class Checkpoint:
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, with_weights: bool = True) -> None:
+        """Without `with_weights` none are downloaded, and the model cannot be loaded."""
         self.name = config.name
         if config.device == "cuda" and not torch.cuda.is_available():
             raise EsoptError("model.device is cuda, but torch finds no CUDA device.")
@@ -30,13 +31,13 @@ class Checkpoint:
         usual_dtype = "bfloat16" if self.device.type == "cuda" or cpu_multiplies_bfloat16() else "float32"
         self.dtype_name = usual_dtype if config.dtype == "auto" else config.dtype
         self.dtype: torch.dtype = getattr(torch, self.dtype_name)
-        self.folder, self.revision = model_files.locate(config)
+        self.folder, self.revision = model_files.locate(config, with_weights)
         self.adapter: Path | None = None  # with one, `folder` is that of the model which it adapts
         self.weights_name, self.weights_revision = self.name, self.revision
         if base := model_files.base_of_adapter(self.folder):
             self.adapter, self.weights_name = self.folder, base.name
             try:
-                self.folder, self.weights_revision = model_files.locate(base)
+                self.folder, self.weights_revision = model_files.locate(base, with_weights)
             except EsoptError as error:
                 raise EsoptError(f"{self.name} is an adapter for {base.name}, which cannot be had. {error}") from error
         self._refuse_quantised()

@@ -40,16 +40,15 @@ BOOKKEEPING |= {"_name_or_path", "_commit_hash", "_attn_implementation_autoset",
 VOCABULARY_PATTERNS = ("vocab.*", "merges.txt", "tekken.json", "*.model", "tokenizer.model.*", "*.tiktoken")
 
 
-def locate(config: ModelConfig) -> tuple[Path, str | None]:
+def locate(config: ModelConfig, with_weights: bool = True) -> tuple[Path, str | None]:
     """The model's folder, and its commit if it comes from the hub."""
     if (folder := Path(config.name).expanduser()).is_dir():
         return folder, None
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", config.name, re.ASCII):
         raise EsoptError(f"model.name: there is no folder {config.name}.")
     try:
-        folder = _download(
-            config.name, config.revision, allow_patterns=NEEDED_PATTERNS, ignore_patterns=NEEDLESS_PATTERNS
-        )
+        needless = NEEDLESS_PATTERNS + ["*.safetensors"] * (not with_weights)
+        folder = _download(config.name, config.revision, allow_patterns=NEEDED_PATTERNS, ignore_patterns=needless)
         if not (folder / "config.json").exists():
             _download(config.name, folder.name, allow_patterns=[ADAPTER_CONFIG, ADAPTER_WEIGHTS])
     except (OSError, ValueError) as error:

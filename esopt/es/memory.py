@@ -39,10 +39,8 @@ def _cgroup_limits() -> list[int]:
     return [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
 
 
-def cache_budget(device: torch.device) -> int:
+def host_cache_budget() -> int:
     """Bytes for the engine's cache. Batches follow from it, so it must not vary with small changes in free memory."""
-    if device.type == "cuda":
-        return int(0.6 * (torch.cuda.get_device_properties(device).total_memory - torch.cuda.memory_allocated(device)))
     total, available = host_memory()
     budget = total // 4
     while budget > max(available // 2, 2**26):

@@ -47,11 +47,11 @@ class Worker:
         if self._description is None:
             import torch
 
-            from esopt.es.memory import cache_budget
+            from esopt.es.memory import host_cache_budget
 
             torch.set_num_threads(max(len(os.sched_getaffinity(0)) // neighbours, 1))
             if not ray.get_gpu_ids():
-                share = config.batch.cache_gb or cache_budget(torch.device("cpu")) / neighbours / 1e9
+                share = config.batch.cache_gb or host_cache_budget() / neighbours / 1e9
                 model, batch = replace(config.model, device="cpu"), replace(config.batch, cache_gb=share)
                 config = replace(config, model=model, batch=batch)
             engine = self._closing.enter_context(

@@ -16,7 +16,7 @@ class Conversation:
     def __init__(self, skill: str = "") -> None:
         self.skill = skill
         self.tools: list[Any] | None = None
-        self.grows = True  # did the latest observation keep what came before?
+        self.grows = False  # has the latest observation shown that what came before is kept?
         self._messages: list[Message] = []
 
     def observe(self, transition: Transition) -> list[Message]:
@@ -25,7 +25,8 @@ class Conversation:
             self._messages = [*earlier, {"role": "user", "content": observation}]
         else:
             self._messages = list(observation)
-        self.grows = self._messages[: len(earlier[:-1])] == earlier[:-1]  # the last reply may come back restructured
+        kept = earlier[:-1]  # the last reply may come back restructured
+        self.grows = isinstance(observation, str) or (bool(kept) and self._messages[: len(kept)] == kept)
         self.tools = self.tools if transition.tools is None else transition.tools
         messages = list(self._messages)
         if transition.suffix:

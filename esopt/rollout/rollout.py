@@ -6,6 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 
 from esopt.config import SamplingConfig
+from esopt.engines.chat import common_prefix_length
 from esopt.engines.protocol import Decoder, Engine, Request
 from esopt.engines.template import TextRefused
 from esopt.errors import EsoptError
@@ -32,6 +33,7 @@ class _Live:
     awaited: Future[Transition | Fault]
     since: int  # the engine step at which `awaited` began
     opened_thinking: str = ""  # the marker with which the template began the awaited reply
+    unchanged: int | None = None  # the tokens with which all its prompts have begun, since its chat last grew
 
 
 class Rollout:
@@ -138,12 +140,22 @@ class Rollout:
             limit = min(sampling.max_tokens, transition.max_tokens or self._context, self._context - len(prompt))
             if sampling.max_episode_tokens:
                 limit = min(limit, sampling.max_episode_tokens - episode.generated_tokens)
-            stable_prefix_length = (
-                len(prompt) - chat.rewritten_tail(sampling.thinking) if item.conversation.grows else 0
-            )
+            stable_prefix_length = self._stable_prefix_length(item, prompt)
             seed = derive_seed(episode.seed, len(episode.turns))
             episode.begin_turn(transition.observation, prompt)
             yield item, Request(item.number, episode.member, prompt, limit, seed, stable_prefix_length)
+
+    def _stable_prefix_length(self, item: _Live, prompt: list[int]) -> int:
+        """How much of the prompt the next turn's will begin with, to judge by the turns so far."""
+        turns = item.episode.turns
+        if len(turns) + 1 == self._max_turns:
+            return 0
+        if item.conversation.grows:
+            item.unchanged = None
+            return len(prompt) - self.engine.chat.rewritten_tail(self.sampling.thinking)
+        if turns:
+            item.unchanged = common_prefix_length(turns[-1].prompt, prompt[: item.unchanged])
+        return item.unchanged or 0
 
     def _render(self, item: _Live, transition: Transition) -> str | None:
         """None if the episode ends here. A shape of chat that the template cannot show ends the run."""

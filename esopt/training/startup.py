@@ -10,10 +10,11 @@ from typing import Any
 from esopt.config import Config
 from esopt.config.stored import default_path, training_settings
 from esopt.engines import Engine
+from esopt.errors import EsoptError
 from esopt.rollout import Rollout, check_template
 from esopt.runs.directory import RunDirectory
 from esopt.runs.origin import Origin
-from esopt.runs.policy import Policy, fitted_to, is_untouched
+from esopt.runs.policy import Policy, base_model, fitted_to, is_untouched
 from esopt.tasks import Task, make_task
 from esopt.tasks.check import check_task
 from esopt.training.evaluation import Scoreboard
@@ -67,6 +68,8 @@ def run_with(
         same_model = engine is None and (run.saved_settings() or {}).get("model") == asdict(config.model)
         if not (finished and same_model and is_untouched(config, run.history)):
             check = partial(check_template, task, checked.samples, config.skill, config.sampling.thinking)
+            if engine is None and not finished and config.workers == 1:
+                _refuse_if_too_large(replace(config, model=base_model(config, run.history)))
             policy = stack.enter_context(closing(Policy(config, run.history, engine, check)))
             config = fitted_to(policy.engine, config)
             origin = replace(origin, model=policy.base, settings=training_settings(config))
@@ -82,3 +85,12 @@ def run_with(
             more = f"{config.sections[0]}.generations"
             log.info(f"{run.path} is finished already. To extend it, give it as run_dir with more {more}.")
         return reporter.finish(config.eval.split, board.scores)
+
+
+def _refuse_if_too_large(config: Config) -> None:
+    """Before any weights are downloaded. These modules import torch."""
+    from esopt.engines.checkpoint import Checkpoint
+    from esopt.planning.fit import refusal
+
+    if reason := refusal(config, Checkpoint(config.model, with_weights=False)):
+        raise EsoptError(reason)

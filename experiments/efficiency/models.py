@@ -28,7 +28,7 @@ def load(name: str, device: str, fixed_lengths: bool, cpu_dtype: str = "float32"
     """A model and its tokenizer. With `fixed_lengths` no token ends a reply, so every contender does the same work."""
     model: Any
     tokenizer: Any
-    dtype = getattr(torch, "bfloat16" if device == "cuda" else cpu_dtype)
+    dtype = getattr(torch, cpu_dtype if device == "cpu" else "bfloat16")
     if name in SHAPES:
         torch.manual_seed(0)
         with torch.device(device):

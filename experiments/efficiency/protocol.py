@@ -25,6 +25,7 @@ class Workload:
     cold: bool = False  # starts with no compiled kernels on disk
     dtype: str = "float32"  # on a CPU; a GPU has bfloat16
     latency: float | None = None  # the seconds of a step in `SlowEnv`
+    memory_gb: float | None = None  # the card that it is held to
 
 
 def _short(reply: int, turns: int = 1, prompt_words: int = 16) -> Script:
@@ -91,10 +92,12 @@ SCALES: dict[str, dict[str, Workload]] = {
     },
     "paper": {
         "sudoku": _sudoku(32, 32, (*USUAL, "plain")),
+        "sudoku_12gb": replace(_sudoku(32, 32, ("low_rank",)), memory_gb=12),
         "sudoku_static_first": _sudoku(32, 32, USUAL, static_first=True),
         **{f"decode_{g}x{b}": _decode(g, b) for g, b in ((16, 16), (16, 4), (10, 1))},
         "math": _math(4096, ("low_rank", "shared")),
         "math_part": _math(256, USUAL),
+        "math_part_24gb": replace(_math(256, ("low_rank",)), memory_gb=24),
         "27B": _sudoku(8, 4, ("low_rank", "shared", "inference"), model="27B"),
         "memory": _memory("4B", 8, 8, WITHOUT_GRADIENTS),
         **{f"memory_{n}_layers": _memory(f"4B-{n}-layers", 8, 8, WITH_GRADIENTS) for n in (4, 8)},

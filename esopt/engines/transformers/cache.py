@@ -10,12 +10,22 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import torch
 from torch import Tensor
 
 SPARE = 0  # as a token slot it takes writes that nobody reads; as a state slot it is the zero initial state
+SLACK = 1.15  # the tensors of a cache may take this many times its budget
+
+
+@dataclass(frozen=True)
+class Slots:
+    tokens: int = 0
+    states: int = 0
+
+    def __add__(self, other: "Slots") -> "Slots":
+        return Slots(self.tokens + other.tokens, self.states + other.states)
 
 
 class SlotPool:
@@ -25,11 +35,13 @@ class SlotPool:
         self.tensors = tensors  # by (kind, layer), each [slots, ...]
         self.slot_bytes = sum(tensor[SPARE].nbytes for tensor in tensors.values())
         self.free: list[int] = []
-        self.size = SPARE + 1
+        self.size = SPARE + 1  # the slots that have ever been taken
+        self.capacity = min(map(len, tensors.values()), default=0)
+        self._has_moved = False
 
     @property
-    def used_bytes(self) -> int:
-        return (self.size - len(self.free)) * self.slot_bytes
+    def used(self) -> int:
+        return self.size - len(self.free)
 
     def take(self) -> int:
         if self.free:
@@ -38,13 +50,19 @@ class SlotPool:
         return self.size - 1
 
     def allocate(self) -> bool:
-        """Make room for the slots taken so far. Returns whether that moved the tensors."""
-        short = [key for key, tensor in self.tensors.items() if len(tensor) < self.size]
-        for key in short:
-            old = self.tensors[key]
-            self.tensors[key] = old.new_empty((self.size + self.size // 4, *old.shape[1:]))
-            self.tensors[key][: len(old)] = old
-        return bool(short)
+        """Make room for the slots taken so far. Returns whether the tensors have moved since the last call."""
+        if self.tensors and self.capacity < self.size:
+            self.rebuild(range(self.capacity))
+        moved, self._has_moved = self._has_moved, False
+        return moved
+
+    def rebuild(self, kept: Sequence[int]) -> None:
+        """New tensors, with the `kept` slots first and a little room to grow."""
+        self.capacity, self._has_moved = self.size + self.size // 16, True
+        index = torch.tensor(kept, device=next(iter(self.tensors.values())).device)
+        for key, old in self.tensors.items():
+            self.tensors[key] = old.new_empty((self.capacity, *old.shape[1:]))
+            torch.index_select(old, 0, index, out=self.tensors[key][: len(kept)])
 
 
 class State:
@@ -68,6 +86,10 @@ class CachedPrefix:
     computed: int  # tokens that have been run; after a fall back to a checkpoint, fewer than there are slots
     state: State | None = None
     checkpoints: list[State] = field(default_factory=list)
+
+    @property
+    def may_overwrite_state(self) -> bool:
+        return self.state is not None and self.state not in self.checkpoints
 
 
 class Cache:
@@ -100,10 +122,32 @@ class Cache:
         self._edge: dict[int, tuple[int, int]] = {}  # the inverse
         self._users: dict[int, int] = {}
         self._checkpoints: WeakValueDictionary[int, State] = WeakValueDictionary()
+        self._live_states: WeakSet[State] = WeakSet()
 
     @property
-    def used_bytes(self) -> int:
-        return self.tokens.used_bytes + self.states.used_bytes
+    def held_bytes(self) -> int:
+        return self.bytes_of(Slots(self.tokens.capacity, self.states.capacity))
+
+    def bytes_of(self, slots: Slots) -> int:
+        return slots.tokens * self.tokens.slot_bytes + slots.states * self.states.slot_bytes
+
+    def bytes_with(self, more: Slots) -> int:
+        """What it would need. Free token slots lie scattered, so their memory cannot go to states."""
+        tokens = max(self.tokens.used + more.tokens, self.tokens.size if self.recurrent else 0)
+        return self.bytes_of(Slots(tokens, self.states.used + more.states))
+
+    def give_back_beyond(self, budget: int) -> None:
+        """Tokens and states are not needed most at the same time, so one may have to make way for the other."""
+        if self.held_bytes <= SLACK * budget:
+            return
+        if self.tokens.capacity > SLACK * self.tokens.size:
+            self.tokens.rebuild(range(self.tokens.size))
+        if self.states.capacity > SLACK * self.states.used:
+            live = sorted(self._live_states, key=lambda state: state.slot)
+            self.states.size, self.states.free[:] = len(live) + 1, []
+            self.states.rebuild([SPARE, *(state.slot for state in live)])
+            for slot, state in enumerate(live, SPARE + 1):
+                state.slot = slot
 
     def find(self, member: int, tokens: Sequence[int]) -> CachedPrefix:
         """The longest cached prefix of `tokens`. The caller must `release` it."""
@@ -138,8 +182,9 @@ class Cache:
             prefix.slots.append(slot)
         prefix.computed += len(tokens)
         if self.recurrent:
-            if prefix.state is None or prefix.state in prefix.checkpoints:
+            if prefix.state is None or not prefix.may_overwrite_state:
                 prefix.state = State(self.states, prefix.computed)
+                self._live_states.add(prefix.state)
             prefix.state.length = prefix.computed
         return writes
 
@@ -151,15 +196,29 @@ class Cache:
         if self._child.setdefault((parent, token), slot) == slot:  # else it is a duplicate, and stays the prefix's own
             self._edge[slot] = parent, token
 
-    def checkpoint(self, prefix: CachedPrefix, recent: int = 1) -> None:
-        """Keep the prefix's current state for any episode with the same prefix, beside its first and `recent` more."""
+    def checkpoint(self, prefix: CachedPrefix, keep_last: bool = False) -> None:
+        """Keep the prefix's current state, for any episode with the same prefix, in place of the last that it kept.
+
+        Its first checkpoint stays too, while other episodes run through that.
+        """
         if prefix.state is not None:
             # If another episode got here first, the prefix still holds its own state: a pass may be about to write it.
-            kept = self._checkpoints.setdefault(prefix.slots[prefix.computed - 1], prefix.state)
-            prefix.checkpoints = prefix.checkpoints[:1] + prefix.checkpoints[1:][-recent:] + [kept]
+            new = self._checkpoints.setdefault(prefix.slots[prefix.computed - 1], prefix.state)
+            shared = [old for old in prefix.checkpoints[:1] if self._users[prefix.slots[old.length - 1]] > 1]
+            prefix.checkpoints = list(dict.fromkeys([*shared, *prefix.checkpoints[-1:] * keep_last, new]))
+
+    def rest(self, prefix: CachedPrefix) -> None:
+        """Between turns. With recurrent layers, tokens after the last checkpoint would have to run again anyway."""
+        prefix.state = None
+        if self.recurrent:
+            self._shorten(prefix, prefix.checkpoints[-1].length if prefix.checkpoints else 0)
 
     def release(self, prefix: CachedPrefix) -> None:
-        for slot in prefix.slots:
+        self._shorten(prefix, 0)
+        prefix.state, prefix.checkpoints = None, []
+
+    def _shorten(self, prefix: CachedPrefix, length: int) -> None:
+        for slot in prefix.slots[length:]:
             self._users[slot] -= 1
             if not self._users[slot]:
                 del self._users[slot]
@@ -167,4 +226,4 @@ class Cache:
                     del self._child[edge]
                 self._checkpoints.pop(slot, None)
                 self.tokens.free.append(slot)
-        prefix.slots, prefix.state, prefix.checkpoints = array("i"), None, []
+        prefix.slots = prefix.slots[:length]

@@ -16,12 +16,14 @@ from esopt.engines.drafts import end_tokens
 from esopt.engines.protocol import Decoder, LocalEngine
 from esopt.engines.transformers.architectures import architecture_of
 from esopt.engines.transformers.general import GeneralNetwork
+from esopt.engines.transformers.limits import Limits
 from esopt.engines.transformers.network import PackedNetwork
 from esopt.engines.transformers.padded import PaddedDecoder
 from esopt.engines.transformers.sampler import Sampler
-from esopt.engines.transformers.scheduler import Limits, Scheduler
+from esopt.engines.transformers.scheduler import Scheduler
+from esopt.engines.transformers.sizes import Sizes
 from esopt.errors import EsoptError
-from esopt.es.memory import Address, cache_budget, reuse_freed_memory
+from esopt.es.memory import Address, reuse_freed_memory
 from esopt.es.selection import describe, is_stack
 from esopt.es.update import Member, Parameters, Update
 from esopt.es.weights import Weights, checksum
@@ -58,12 +60,7 @@ class TransformersEngine(LocalEngine):
         self.parameter_count = sum(tensor.numel() for tensor in self.weights.tensors.values())
         self.context: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
         self._end_tokens = end_tokens(model.generation_config, chat)
-        self._limits = Limits(
-            rows=batch.rows,
-            prefill_tokens=16384 if model.device.type == "cuda" else 1024,
-            cache_bytes=int(batch.cache_gb * 1e9) if batch.cache_gb else cache_budget(model.device),
-            run_ahead=model.device.type == "cuda",
-        )
+        self._limits = Limits.on(model.device, Sizes.of(model), batch)
         names = {id(tensor): name for name, tensor in tensors.items()}
         self.network: PackedNetwork | GeneralNetwork
         if architecture := architecture_of(model.config):

@@ -5,17 +5,18 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from esopt.engines.chat import common_prefix_length
 from esopt.engines.drafts import Draft
 from esopt.engines.protocol import Reply, Request
 from esopt.engines.transformers.architectures import rotary_changes_at
 from esopt.engines.transformers.generating import PADDING, generate, whole_text_cache
+from esopt.engines.transformers.limits import Limits
 from esopt.engines.transformers.sampler import Sampler
-from esopt.engines.transformers.scheduler import Limits
+from esopt.engines.transformers.sizes import Sizes
 
 
 class KeptTurn(NamedTuple):
@@ -28,9 +29,7 @@ class KeptTurn(NamedTuple):
 
     def shared_with(self, draft: Draft) -> int:
         """How many tokens need not be computed again. The draft's last always is, for its logits."""
-        length = min(len(self.tokens), len(draft.tokens) - 1)
-        same = np.asarray(self.tokens[:length]) == np.asarray(draft.tokens[:length])
-        return int(same.cumprod().sum())
+        return common_prefix_length(self.tokens, draft.tokens[:-1])
 
 
 class PaddedDecoder:
@@ -50,9 +49,8 @@ class PaddedDecoder:
         self._context, self._may_pad, self._serving = context, may_pad, serving
         self._waiting: list[Draft] = []
         self._kept: dict[int, KeptTurn] = {}  # by episode
-        config = model.config.get_text_config()
-        self._token_bytes = 2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize  # an estimate
-        self._reusable_length = rotary_changes_at(config) or context
+        self._sizes = Sizes.of(model)
+        self._reusable_length = rotary_changes_at(model.config) or context
 
     @property
     def busy(self) -> bool:
@@ -83,7 +81,8 @@ class PaddedDecoder:
         drafts = [draft for draft in self._waiting if self._may_pad or len(draft.tokens) == width][: self.limits.rows]
         for taken, draft in enumerate(drafts):
             prompt, reply = max(prompt, len(draft.tokens)), max(reply, draft.request.max_tokens)
-            if taken and (taken + 1) * (prompt + reply) * self._token_bytes > self.limits.cache_bytes:
+            row_bytes = (prompt + reply) * self._sizes.token_bytes + prompt * self._sizes.activation_bytes
+            if taken and (taken + 1) * row_bytes > self.limits.cache_bytes:
                 return drafts[:taken]
         return drafts
 

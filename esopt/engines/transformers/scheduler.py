@@ -3,7 +3,6 @@
 On a GPU the host runs one pass ahead: it queues the next pass before it reads the tokens that the last one chose.
 """
 
-import logging
 from bisect import insort
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,32 +14,15 @@ from torch import Tensor
 from esopt.engines.drafts import Draft
 from esopt.engines.protocol import Reply, Request
 from esopt.engines.transformers.batch import Chunk
-from esopt.engines.transformers.cache import SPARE, CachedPrefix, State
+from esopt.engines.transformers.cache import SPARE, CachedPrefix, Slots, State
+from esopt.engines.transformers.limits import Limits
 from esopt.engines.transformers.network import PackedNetwork
 from esopt.engines.transformers.sampler import Sampler
 from esopt.engines.transformers.transfer import Download, upload
-from esopt.errors import EsoptError
 
-log = logging.getLogger(__name__)
-
-CHECKPOINT_GAIN = 16  # tokens that a checkpoint at a fork must save
-
-
-@dataclass
-class Limits:
-    rows: int
-    prefill_tokens: int
-    cache_bytes: int
-    run_ahead: bool  # it costs a token too many for each reply that ends before its limit
-
-    def shrink(self, rows_in_use: int) -> None:
-        """After running out of memory."""
-        if self.rows == 1 and self.prefill_tokens <= 64:
-            raise EsoptError("One episode alone runs out of memory. Lower sampling.max_context or sampling.max_tokens.")
-        self.rows = max(min(self.rows, rows_in_use) // 2, 1)
-        self.prefill_tokens = max(self.prefill_tokens // 2, 64)
-        self.cache_bytes //= 2
-        log.warning(f"Out of memory: continuing with at most {self.rows} replies at a time.")
+CHECKPOINT_GAIN, CHECKPOINT_SHARE = 16, 1 / 8  # a checkpoint must save so many tokens, and so much of a prefill
+FORK_MARGIN = 2  # tokens that two prompts may have in common by chance, and a third not
+ASSUMED_REPLY = 8  # tokens, until replies show otherwise. Memory is taken on evidence, since a peak cannot be undone.
 
 
 @dataclass(eq=False)
@@ -64,6 +46,18 @@ class Chosen(NamedTuple):
     download: Download
 
 
+@dataclass
+class _Mean:
+    total: int = 0
+    count: int = 0
+
+    def add(self, value: int) -> None:
+        self.total, self.count = self.total + value, self.count + 1
+
+    def or_else(self, default: float) -> float:
+        return self.total / self.count if self.count else default
+
+
 class Scheduler:
     def __init__(self, network: PackedNetwork, sampler: Sampler, limits: Limits) -> None:
         self.network, self.cache, self.sampler, self.limits = network, network.cache, sampler, limits
@@ -72,6 +66,8 @@ class Scheduler:
         self._running: list[RunningReply] = []
         self._resting: dict[int, CachedPrefix] = {}  # by episode, between its turns
         self._chosen: Chosen | None = None
+        self._being_read: list[State | None] = []  # by the planned pass, which must not be given their slots to write
+        self._prefill_tokens, self._reply_tokens, self._row_bytes = _Mean(), _Mean(), _Mean()  # of a turn
 
     @property
     def busy(self) -> bool:
@@ -86,7 +82,9 @@ class Scheduler:
 
     def step(self) -> list[Reply]:
         replies: list[Reply] = []
+        self._being_read.clear()
         try:
+            self.cache.give_back_beyond(self.limits.cache_bytes)
             plan = self._plan_prefill() or {row: self._advance(row, 1) for row in self._running if row.goes_on}
             chosen = self._chosen.tokens if self._chosen else None
             logits = self.network.logits(list(plan.values()), chosen) if plan else None
@@ -100,7 +98,7 @@ class Scheduler:
         replies += self._collect()
         for row in self._running:
             self._enqueue(row.draft)
-        self._running, self._resting = [], {}
+        self._running, self._resting, self._being_read = [], {}, []
         self.cache.reset()
         return replies
 
@@ -131,9 +129,9 @@ class Scheduler:
             row.draft.tokens.pop()
             if reply := self.sampler.extend(row.draft, token):
                 if row.draft.request.stable_prefix_length == len(row.draft.request.prompt):  # so the reply may last too
-                    # Tokenised anew, a reply may merge with the prompt's last token. Then only the turn before is left.
-                    self.cache.checkpoint(row.prefix, recent=2)
-                row.prefix.state = None
+                    self.cache.checkpoint(row.prefix, keep_last=True)
+                self.cache.rest(row.prefix)
+                self._reply_tokens.add(len(reply.tokens))
                 self._resting[reply.episode], replies[row] = row.prefix, reply
         self._running = [row for row in self._running if row not in replies]
         return list(replies.values())
@@ -145,15 +143,19 @@ class Scheduler:
             if row.uncomputed > 1 and room > 0:
                 plan[row] = self._advance(row, room)
                 room -= len(plan[row].tokens)
-        promised = sum(map(self._growth, self._running)) if self._waiting else 0
+        promised = sum(map(self._growth, self._running), Slots()) if self._waiting else Slots()
         unwritten = {row.prefix.state for row in plan}
         index = 0
-        while index < len(self._waiting) and room > 0 and len(self._running) < self.limits.rows:
+        oldest = max((row.draft.reply_length for row in self._running), default=0) if self._waiting else 0
+        reply = max(self._reply_tokens.or_else(max(ASSUMED_REPLY, oldest)), oldest / 2)
+        while index < len(self._waiting) and room > 0:
+            if len(self._running) >= self.limits.useful_rows(
+                self._prefill_tokens.or_else(1), reply, self._row_bytes.or_else(1)
+            ):
+                break
             row = self._resume(self._waiting[index])
-            if (
-                row.prefix.state is not None and row.prefix.state in unwritten
-            ):  # this pass computes it: wait for the next
-                self.cache.release(row.prefix)
+            if row.prefix.state is not None and row.prefix.state in unwritten:
+                self.cache.release(row.prefix)  # this pass computes its state, so it waits for the next
                 index += 1
                 continue
             if not self._make_room(row, promised):
@@ -162,7 +164,11 @@ class Scheduler:
             del self._waiting[index]
             self.release(row.draft.request.episode)
             self._running.append(row)
-            plan[row] = self._advance(row, self.limits.prefill_tokens)  # better a full pass than a split prompt
+            self._prefill_tokens.add(row.uncomputed)
+            self._row_bytes.add(self.cache.bytes_of(self._growth(row)))
+            plan[row] = self._advance(
+                row, max(room, self.limits.prefill_tokens // 4)
+            )  # rather than split a short prompt
             room -= len(plan[row].tokens)
             promised += self._growth(row)
             unwritten.add(row.prefix.state)
@@ -172,22 +178,27 @@ class Scheduler:
         """A row that starts from whatever is cached. The last token always runs, for its logits."""
         row = RunningReply(draft, self.cache.find(draft.request.member, draft.tokens[:-1]))
         if self.cache.recurrent:
-            fork = len(row.prefix.slots)
-            row.stops = [fork] if fork - row.prefix.computed >= CHECKPOINT_GAIN else []
-            row.stops.append(draft.request.stable_prefix_length)
+            # Tokenised anew, a reply may merge with the prompt's last token, so no checkpoint counts on that one.
+            stable = min(draft.request.stable_prefix_length, len(draft.request.prompt) - 1)
+            fork = len(row.prefix.slots) - FORK_MARGIN  # from another episode
+            for stop in sorted((fork, stable)):
+                if stop - max([row.prefix.computed, *row.stops]) >= max(
+                    CHECKPOINT_GAIN, CHECKPOINT_SHARE * row.uncomputed
+                ):
+                    row.stops.append(stop)
         return row
 
-    def _growth(self, row: RunningReply) -> int:
-        """The most bytes that the row can still add to the cache."""
+    def _growth(self, row: RunningReply) -> Slots:
+        """The most that the row can still add to the cache."""
         request = row.draft.request
         tokens = len(request.prompt) + request.max_tokens - len(row.prefix.slots)
-        states = (row.prefix.state is None) + sum(stop >= row.prefix.computed for stop in row.stops)
-        return tokens * self.cache.tokens.slot_bytes + states * self.cache.states.slot_bytes
+        states = (not row.prefix.may_overwrite_state) + sum(stop > row.prefix.computed for stop in row.stops)
+        return Slots(tokens, states)
 
-    def _make_room(self, row: RunningReply, promised: int) -> bool:
+    def _make_room(self, row: RunningReply, promised: Slots) -> bool:
         """Evict younger episodes, which will prefill again, until the row fits. A lone row always runs."""
         needed = promised + self._growth(row)
-        while self.cache.used_bytes + needed > self.limits.cache_bytes:
+        while self.cache.bytes_with(needed) > self.limits.cache_bytes:
             youngest = max(self._resting, default=-1)
             if youngest < 0 or (self._running and youngest < row.draft.request.episode):
                 return not self._running
@@ -199,6 +210,7 @@ class Scheduler:
         prefix, start = row.prefix, row.prefix.computed
         end = min(start + room, len(row.draft.tokens), *(stop for stop in row.stops if stop > start))
         tokens, before = row.draft.tokens[start:end], _slot(prefix.state)
+        self._being_read.append(prefix.state)
         writes = self.cache.extend(prefix, tokens)
         chunk = Chunk(prefix.member, tokens, writes, prefix.slots[:end], before, _slot(prefix.state))
         if end in row.stops:
