@@ -1,4 +1,4 @@
-"""python -m analysis [results=DIR]: every table and figure. python -m analysis SWEEP_DIR: those of your own runs."""
+"""python -m analysis [results=DIR]: every table and figure. python -m analysis DIR: those of your own runs or study."""
 
 import os
 import sys
@@ -22,8 +22,8 @@ def main() -> None:
     if given.startswith("results="):
         os.environ["ESOPT_RESULTS"] = str(folder)
         names = sorted({notebook.stem for notebook in NOTEBOOKS.glob("*.ipynb")} - {"sweep"})
-    elif read_sweep(folder):
-        os.environ["ESOPT_SWEEP"], names = str(folder), ["sweep"]
+    elif names := ["study"] * (folder / "study.csv").exists() + ["sweep"] * bool(read_sweep(folder)):
+        os.environ["ESOPT_FOLDER"] = str(folder)
     else:
         raise SystemExit(f"No run under {folder} has finished a generation. For experiments' CSVs, give results=DIR.")
     _execute(names)

@@ -13,7 +13,8 @@ from analysis import RESULTS
 from esopt import read_rows
 
 NOT_RUN, UNPUBLISHED = "not run", "-"
-INTERVALS = "Our figures are the mean ± 95% interval over n seeds."
+INTERVALS = "Our figures are the mean ± 95% interval over n seeds, or their range where that interval is impossible."
+PERCENT, POSITIVE, UNBOUNDED = (0, 100), (0, math.inf), (-math.inf, math.inf)
 PUBLISHED = RESULTS / "paper"
 
 
@@ -63,12 +64,22 @@ def interval(values: Iterable[float]) -> tuple[float, float]:
     return series.mean(), stats.t.ppf(0.975, len(series) - 1) * series.std() / len(series) ** 0.5
 
 
-def estimate(values: list[float], unit: float = 1, digits: int = 1) -> str:
-    """Such as `62.5 ± 4.1 (n=3)`, from a value for each seed."""
+def meaningful_interval(values: Iterable[float], bounds: tuple[float, float]) -> tuple[float, float]:
+    """The half-width is NaN too where the interval would include impossible values, since then its model is wrong."""
+    mean, half = interval(values)
+    return mean, half if bounds[0] <= mean - half and mean + half <= bounds[1] else math.nan
+
+
+def estimate(values: list[float], unit: float = 1, digits: int = 1, bounds: tuple[float, float] | None = None) -> str:
+    """Such as `62.5 ± 4.1 (n=3)`, from a value for each seed. A `unit` of 0.01 makes it a percentage."""
     if not values:
         return NOT_RUN
-    mean, half = interval(value / unit for value in values)
-    return f"{mean:.{digits}f}{'' if math.isnan(half) else f' ± {half:.{digits}f}'} (n={len(values)})"
+    scaled = [value / unit for value in values]
+    mean, half = meaningful_interval(scaled, bounds or (PERCENT if unit == 0.01 else UNBOUNDED))
+    if not math.isnan(half):
+        return f"{mean:.{digits}f} ± {half:.{digits}f} (n={len(values)})"
+    spread = f"{min(scaled):.{digits}f} to {max(scaled):.{digits}f}, " if values[1:] else ""
+    return f"{mean:.{digits}f} ({spread}n={len(values)})"
 
 
 def single(values: list[float], unit: float = 1, digits: int = 2, missing: str = NOT_RUN) -> str:

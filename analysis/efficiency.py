@@ -49,13 +49,16 @@ def memory(cells: pd.DataFrame) -> Table | None:
 
 
 def at_full_depth(cells: pd.DataFrame, contender: str, name: str, unit: float) -> str:
-    """Measured if it fits, and otherwise on the line through two reduced depths."""
+    """Measured if it fits, and otherwise extrapolated."""
     if measured := column(where(cells, workload="memory", contender=contender), name):
         return single(measured, unit)
+    return f"{value / unit:.2f} (extrapolated)" if (value := extrapolated(cells, contender, name)) else NOT_RUN
+
+
+def extrapolated(cells: pd.DataFrame, contender: str, name: str) -> float | None:
+    """On the line through two reduced depths."""
     values = [v for d in DEPTHS for v in column(where(cells, workload=f"memory_{d}_layers", contender=contender), name)]
-    if len(values) < len(DEPTHS):
-        return NOT_RUN
-    return f"{np.polyval(np.polyfit(DEPTHS, values, 1), FULL_DEPTH) / unit:.2f} (extrapolated)"
+    return float(np.polyval(np.polyfit(DEPTHS, values, 1), FULL_DEPTH)) if len(values) == len(DEPTHS) else None
 
 
 def memory_beside_the_paper(cells: pd.DataFrame) -> Table:

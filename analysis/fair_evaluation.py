@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from analysis.data import INTERVALS, column, estimate, read, where
-from analysis.report import Table, panels, with_legend
+from analysis.data import INTERVALS, PERCENT, column, estimate, read, where
+from analysis.report import BANDS, Table, draw_means, panels, plain, with_legend
 
 METHODS = {"es": "ES", "grpo": "GRPO"}
 MEASURES = {  # the probe, the column, its unit and its digits
@@ -79,14 +79,12 @@ def long_horizon(rows: pd.DataFrame) -> Table | None:
 def by_cost(rows: pd.DataFrame, studies: tuple[str, ...], title: str) -> Figure | None:
     if (curves := _curves(rows, studies)).empty:
         return None
-    figure, row = panels(len(COSTS), f"{title}: the mean over seeds, and their range")
+    figure, row = panels(len(COSTS), f"{title}:\n{BANDS}")
     for (model, method, study), own in curves.groupby(["model", "method", "study"]):
         name = f"{METHODS[str(method)]}{TRAINING[str(study)]} ({str(model).rpartition('/')[2]})"
-        success = 100 * own.groupby("generation")["success"].agg(["mean", "min", "max"])
+        success = [100 * values for _, values in own.groupby("generation")["success"]]
         for axes, (cost, label) in zip(row, COSTS.items(), strict=True):
-            spent = own.groupby("generation")[cost].mean()
-            [line] = axes.plot(spent, success["mean"], marker=".", label=name.replace("$", r"\$"))
-            axes.fill_between(spent, success["min"], success["max"], color=line.get_color(), alpha=0.1, lw=0)
+            draw_means(axes, own.groupby("generation")[cost].mean(), success, PERCENT, label=plain(name))
             axes.set(xlabel=label)
     row[0].set(ylabel="held-out success (%)")
     return with_legend(figure)

@@ -1,16 +1,21 @@
 """Writes tables as Markdown and LaTeX, and figures as PNG and PDF. In a notebook it shows them too."""
 
+import math
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from IPython.display import Image, Markdown, display
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from analysis import RESULTS
+from analysis.data import meaningful_interval
 
+BANDS = "the mean with its 95% interval, or each run as a cross where that interval is impossible"
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -89,6 +94,24 @@ def panels(count: int, title: str, sharey: bool = True) -> tuple[Figure, list[Ax
     for axes in row:
         axes.grid(alpha=0.25)
     return figure, row
+
+
+def draw_means(
+    axes: Axes, places: Iterable[Any], groups: Iterable[Iterable[float]], bounds: tuple[float, float], **style: Any
+) -> None:
+    """A line through each group's mean, with the interval that the tables give."""
+    x, samples = list(places), [list(group) for group in groups]
+    means, halves = zip(*(meaningful_interval(sample, bounds) for sample in samples), strict=True)
+    colour = axes.plot(x, means, **{"marker": "."} | style)[0].get_color()
+    axes.errorbar(x, means, halves, fmt="none", ecolor=colour, elinewidth=3, alpha=0.25)
+    for place, sample, half in zip(x, samples, halves, strict=True):
+        if sample[1:] and math.isnan(half):
+            axes.plot([place] * len(sample), sample, "x", color=colour, markersize=3, alpha=0.4)
+
+
+def plain(text: object) -> str:
+    """For a label: Matplotlib would read dollar signs as mathematics."""
+    return " ".join(str(text).split())[:100].replace("$", r"\$")
 
 
 def with_legend(figure: Figure) -> Figure:

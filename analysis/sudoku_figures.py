@@ -7,8 +7,8 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from analysis.data import by_run, column, interval, published, where
-from analysis.report import panels, with_legend
+from analysis.data import PERCENT, by_run, column, published, where
+from analysis.report import BANDS, draw_means, panels, with_legend
 from analysis.sudoku_tables import NAMES, RUN, starts, trained, variants
 
 COLOURS = dict(zip(NAMES, ("0.2", "0.6", "C4", "C1", "C3", "C0", "C2", "C9"), strict=True))
@@ -23,12 +23,11 @@ def success_by_horizon(runs: pd.DataFrame) -> Figure | None:
     if runs.empty:
         return None
     last = by_run(where(runs, model=runs["model"].iloc[0]), RUN)
-    figure, [axes] = panels(1, f"Held-out success of {last['model'].iloc[0]}, with 95% intervals over seeds")
+    figure, [axes] = panels(1, f"Held-out success of {last['model'].iloc[0]}:\n{BANDS}")
     for index, (name, variant) in enumerate(variants(last)):
         groups = where(last, **variant).groupby("horizon")["success"]
-        means, halves = zip(*(interval(100 * values) for _, values in groups), strict=True)
         places = groups.mean().index + (index - 5) * 0.025  # apart, so that the bars do not hide each other
-        axes.errorbar(places, means, halves, label=name, elinewidth=0.8, **_style(**variant))
+        draw_means(axes, places, (100 * values for _, values in groups), PERCENT, label=name, **_style(**variant))
     axes.set(xlabel="horizon (blank cells)", ylabel="success (%)", ylim=(0, 100), xticks=sorted(set(last["horizon"])))
     figure.set_figheight(6)
     return with_legend(figure)
@@ -41,15 +40,12 @@ def learning_curves(runs: pd.DataFrame, against: str) -> Figure | None:
     runs, (label, unit) = runs.sort_values("generation"), AXES[against]
     spent = runs[against].fillna(0).groupby([runs[key] for key in RUN], dropna=False).cumsum()
     runs = runs.assign(x=(runs[against] if against == "generation" else spent) / unit).dropna(subset="success")
-    figure, row = panels(
-        len(list(starts(runs))), "Held-out success during training: the mean over seeds, and their range"
-    )
+    figure, row = panels(len(list(starts(runs))), f"Held-out success during training:\n{BANDS}")
     for axes, (title, start) in zip(row, starts(runs), strict=True):
         for name, variant in variants(where(runs, **start)):
             curve = where(runs, **start, **variant).groupby("generation")
-            x, success = curve["x"].mean(), 100 * curve["success"].agg(["mean", "min", "max"])
-            axes.plot(x, success["mean"], label=name, **_style(**variant))
-            axes.fill_between(x, success["min"], success["max"], color=COLOURS[variant["method"]], alpha=0.1, lw=0)
+            success = (100 * values for _, values in curve["success"])
+            draw_means(axes, curve["x"].mean(), success, PERCENT, label=name, **_style(**variant))
         axes.set(title=title, xlabel=label, ylim=(0, 100))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=against == "generation"))
     row[0].set_ylabel("success (%)")

@@ -6,6 +6,7 @@ and the passes are exact. The bytes of activations and the seconds come from `Si
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -37,7 +38,7 @@ class CountingEngine(esopt.Engine):
         self.chat, self.sizes, self.cache = esopt.Chat(tokenizer), Sizes.of(model), Cache(model.get_decoder())
         self.parameter_count, self.context, self.rows = self.sizes.parameters, 2**18, workload.rows
         room = (workload.memory_gb or H100_GB) * 1e9 - RUNTIME_BYTES["cuda"] - self.sizes.weight_bytes
-        self.limits = Limits.within(room, self.sizes, esopt.BatchConfig(workload.rows), "cuda")
+        self.limits = Limits.within(room, self.sizes, esopt.BatchConfig(workload.rows, workload.cache_gb), "cuda")
         self.peak_bytes = self.peak_cache_bytes = self.most_rows = self.decode_steps = 0
         self.seconds = 0.0
 
@@ -91,9 +92,11 @@ def count(workload: Workload) -> dict[str, Any]:
 
 
 def main() -> None:
-    rows = []
-    for name in WORKLOADS:
-        rows.append({"workload": name} | count(SCALES["paper"][name]) | {"commit": provenance("cpu")["commit"]})
+    paper, rows = SCALES["paper"], []
+    chosen = [(name, paper[name]) for name in WORKLOADS]
+    chosen += [("sudoku_by_rows", replace(paper["sudoku"], rows=most, cache_gb=60)) for most in (8, 16, 32, 64, 256)]
+    for name, workload in chosen:
+        rows.append({"workload": name} | count(workload) | {"commit": provenance("cpu")["commit"]})
         print(rows[-1], flush=True)
     esopt.write_rows(ROOT / "results/efficiency/counted.csv", rows)
 

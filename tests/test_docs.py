@@ -18,7 +18,7 @@ from tests.support.documents import DOCS, blocks
 
 @pytest.fixture(autouse=True)
 def tiny_default_model(monkeypatch, model_folder):
-    monkeypatch.setattr("esopt.engines.model_files.locate", lambda _: (Path(model_folder()), None))
+    monkeypatch.setattr("esopt.engines.model_files.locate", lambda *_: (Path(model_folder()), None))
 
 
 def test_the_environment_guide(monkeypatch, capsys):

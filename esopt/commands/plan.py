@@ -132,7 +132,8 @@ def plan(
 def _measure_slice(config: Config, task: Task) -> tuple[Config, dict[str, float]]:
     """Trains on a part of a generation twice, the first time to warm up. Returns those settings, and the second row."""
     part = copy.deepcopy(config)
-    part.es.population = min(part.es.population, 8 if part.es.noise == "low_rank" else 2)
+    pairs = max(4, math.ceil(SLICE_EPISODES / (2 * part.es.batch))) if part.es.noise == "low_rank" else 1
+    part.es.population = min(part.es.population, 2 * pairs)
     members = getattr(part.schedule, "group", part.es.population)
     part.schedule.generations, part.schedule.batch = 2, min(part.schedule.batch, math.ceil(SLICE_EPISODES / members))
     part.eval, part.hook = EvalConfig(episodes=1, every=0, split=config.eval.split), None

@@ -28,9 +28,9 @@ class BatchConfig:
     """How much the engine takes on at once."""
 
     rows: int = number(256, 1)  # the most replies that are decoded together
-    cache_gb: float | None = positive(None)  # None: fit the memory there is
-    memory_gb: float | None = positive(None)  # the most that the run may take of its device; None: all of it
+    cache_gb: float | None = positive(None)  # a cache to fill; None: as much as adds speed
     kernels: bool = True  # on CUDA: Triton kernels and CUDA graphs, in place of plain PyTorch
+    memory_gb: float | None = positive(None)  # the most that the run may take of its device; None: all of it
 
 
 @dataclass

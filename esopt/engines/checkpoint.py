@@ -41,24 +41,24 @@ class Checkpoint:
             except EsoptError as error:
                 raise EsoptError(f"{self.name} is an adapter for {base.name}, which cannot be had. {error}") from error
         self._refuse_quantised()
-        adapter_has_tokenizer = bool(self.adapter and (self.adapter / "tokenizer_config.json").exists())
-        self.has_own_tokenizer = adapter_has_tokenizer or bool(config.chat_template)  # other than the one in `folder`
-        try:
-            self.config = transformers.AutoConfig.from_pretrained(self.folder)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(
-                self.adapter if adapter_has_tokenizer else self.folder
-            )
-        except (OSError, ValueError) as error:
-            raise EsoptError(f"Cannot read the model {self.name}: {str(error).splitlines()[0]}") from error
-        if config.chat_template:
-            tokenizer.chat_template = _read_template(config.chat_template)
-        self._check_vocabulary(tokenizer)
+        adapter_has_tokenizer = self.adapter and (self.adapter / "tokenizer_config.json").exists()
+        self._tokenizer_folder = self.adapter if adapter_has_tokenizer else self.folder
+        self._template = config.chat_template
+        self.has_own_tokenizer = bool(adapter_has_tokenizer or self._template)  # other than the one in `folder`
+        self.config = self._read(transformers.AutoConfig, self.folder)
         if (self.folder / model_files.ADAPTER_CONFIG).exists() and transformers.utils.is_peft_available():
             raise EsoptError(
                 f"{self.folder} holds both a model and an adapter, which may or may not be merged into it. Move the "
                 "adapter's files to a folder of their own, and give that folder if the adapter is still to be added."
             )
-        self.chat = Chat(tokenizer)
+
+    @cached_property
+    def chat(self) -> Chat:
+        tokenizer = self._read(transformers.AutoTokenizer, self._tokenizer_folder)
+        if self._template:
+            tokenizer.chat_template = _read_template(self._template)
+        self._check_vocabulary(tokenizer)
+        return Chat(tokenizer)
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:
@@ -136,6 +136,12 @@ class Checkpoint:
         except (AttributeError, KeyError, RuntimeError, SafetensorError, UserWarning, ValueError) as error:
             reason = " ".join(str(error).split())
             raise EsoptError(f"Cannot merge the adapter {self.name} into {self.weights_name}: {reason:.300}") from error
+
+    def _read(self, loader: Any, folder: Path | None) -> Any:
+        try:
+            return loader.from_pretrained(folder)
+        except (OSError, ValueError) as error:
+            raise EsoptError(f"Cannot read the model {self.name}: {str(error).splitlines()[0]}") from error
 
     def _refuse_quantised(self) -> None:
         settings = model_files.read_json(self.folder / "config.json")

@@ -38,7 +38,8 @@ def costs_of(config: Config, sizes: Sizes, work: Work, machine: Machine) -> Cost
     costs = getattr(import_module(module), name)(config, sizes, work, machine)
     if machine.device == "cuda":
         return replace(costs, host=costs.host + machine.runtime)
-    rests = {"rest": costs.rest + machine.runtime, "least_rest": costs.least_rest + machine.runtime}
+    # What would be on the host goes to disk if need be, so it cannot keep a run from fitting.
+    rests = {"rest": costs.rest + machine.runtime, "least_rest": costs.least_rest + machine.runtime - costs.host}
     return replace(costs, optimizer=costs.optimizer + costs.host, host=0, **rests)
 
 

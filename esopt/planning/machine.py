@@ -26,12 +26,14 @@ class Machine:
     @classmethod
     def of(cls, device: str, gb: float | None, processes: int | None = None) -> "Machine":
         """With a device of `gb` gigabytes. Without, it has this machine's."""
-        resident = psutil.Process().memory_info().rss
+        resident = _libraries_bytes()
         if gb:
             memory = gb * 1e9
         else:
             memory = (
-                torch.cuda.get_device_properties().total_memory if device == "cuda" else host_memory()[1] + resident
+                torch.cuda.get_device_properties().total_memory
+                if device == "cuda"
+                else host_memory()[1] + psutil.Process().memory_info().rss
             )
         return cls(device, memory, processes or int(os.environ.get("WORLD_SIZE", 1)), resident + LAZY_BYTES)
 
@@ -44,6 +46,12 @@ class Machine:
         if self.device == "cpu":
             return _cpu_rates(torch.float32 if itemsize == 4 else torch.bfloat16)
         return H100 if itemsize == 2 else H100._replace(flops=H100.flops / 10)
+
+
+@cache
+def _libraries_bytes() -> int:
+    """The process's size when it first plans, by which time it has imported torch and transformers."""
+    return psutil.Process().memory_info().rss
 
 
 @cache

@@ -31,20 +31,30 @@ def read_run(folder: Path) -> list[dict[str, Any]]:
 
 
 def read_sweep(root: Path) -> list[dict[str, Any]]:
-    """Every run under `root`. `setting` names the values in which runs differ, their seeds aside."""
+    """Every run under `root`. `setting` names the values in which runs differ, their seeds aside.
+
+    `swept` has the same values by key.
+    """
     runs = {path.parent: _settings(path.parent) for path in sorted(root.rglob("config.yaml"))}
     runs = {folder: settings for folder, settings in runs.items() if (folder / "history.jsonl").exists()}
     varied = {
         key
         for settings in runs.values()
         for key, value in settings.items()
-        if key != "seed" and any(other.get(key, value) != value for other in runs.values())
+        if key not in ("seed", "format") and any(other.get(key, value) != value for other in runs.values())
     }
     rows = []
     for folder, settings in runs.items():
         planned = next(value for key, value in settings.items() if key.split(".")[1:] == ["generations"])
-        setting = ", ".join(f"{key}={value}" for key, value in settings.items() if key in varied) or "all runs"
-        labels = {"setting": setting, "seed": settings["seed"], "run": str(folder), "planned_generations": planned}
+        swept = {key: value for key, value in settings.items() if key in varied}
+        setting = ", ".join(f"{key}={value}" for key, value in swept.items()) or "all runs"
+        labels = {
+            "setting": setting,
+            "swept": swept,
+            "seed": settings["seed"],
+            "run": str(folder),
+            "planned_generations": planned,
+        }
         rows += [labels | row for row in read_run(folder)]
     return rows
 

@@ -18,6 +18,7 @@ from experiments.efficiency.protocol import SCALES, WITH_GRADIENTS, Workload
 from experiments.efficiency.scripts import ScriptedTask
 from experiments.results import provenance
 
+CONTEXT_BYTES = 500_000_000  # of a card, that CUDA itself takes
 COUNTS = ("prompt_tokens", "generated_tokens", "computed_tokens", "flops")
 
 
@@ -67,7 +68,13 @@ def _measure(workload: Workload, contender: str, device: str) -> dict[str, Any]:
         if workload.cold:
             os.environ["TRITON_CACHE_DIR"] = f"{folder}/kernels"
         model, tokenizer = models.load(workload.model, device, config.task.name != "clues", workload.dtype)
-        engine = contenders.make(contender, model, tokenizer, esopt.BatchConfig(workload.rows))
+        batch = esopt.BatchConfig(workload.rows, workload.cache_gb, memory_gb=workload.memory_gb)
+        engine = contenders.make(contender, model, tokenizer, batch)
+        if device == "cuda":  # so that a workload that is held to a smaller card fails where that card would
+            total = torch.cuda.get_device_properties().total_memory
+            torch.cuda.set_per_process_memory_fraction(
+                (workload.memory_gb * 1e9 - CONTEXT_BYTES) / total if workload.memory_gb else 1.0
+            )
         train: Any = esopt.train
         if contender in WITH_GRADIENTS:
             from experiments.efficiency.unsaved import TRAINERS  # TRL must not count in the others' memory

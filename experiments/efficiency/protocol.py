@@ -26,6 +26,7 @@ class Workload:
     dtype: str = "float32"  # on a CPU; a GPU has bfloat16
     latency: float | None = None  # the seconds of a step in `SlowEnv`
     memory_gb: float | None = None  # the card that it is held to
+    cache_gb: float | None = None  # a cache to fill, so that all its rows decode together
 
 
 def _short(reply: int, turns: int = 1, prompt_words: int = 16) -> Script:
@@ -50,7 +51,9 @@ def _decode(members: int, problems: int) -> Workload:
     """The 64 steps by which the scripts differ have contexts of 90 to 154 tokens."""
     short, long = (_short(reply, prompt_words=74) for reply in (8, 72))
     timed = {"reference": 2, "independent": 2}
-    return Workload("4B", members, problems, long, (*USUAL, "plain"), 256, timed, warm_up=long, shorter=short)
+    return Workload(
+        "4B", members, problems, long, (*USUAL, "plain"), 256, timed, warm_up=long, shorter=short, cache_gb=45
+    )
 
 
 def _math(longest: int, contenders: tuple[str, ...]) -> Workload:

@@ -14,8 +14,6 @@ Key = tuple[str, str]  # a workload and a contender
 
 def fill(given: Arguments) -> None:
     """There is no `Grid`: a timing leaves nothing to resume, and is taken anew whenever it is asked for."""
-    if given.launcher:
-        raise EsoptError("The contenders are timed side by side on one machine, so there is nothing to launch.")
     scale = given["scale"]
     chosen = cells = _cells(scale)
     for position, key in enumerate(("workloads", "contenders")):

@@ -34,6 +34,20 @@ def test_prose_is_not_split_at_commas(cells, text):
     assert {(c.skill, c.evolving.instructions, c.evolving.prefix) for c in found.values()} == {(text,) * 3}
 
 
+def test_finished_rl_cells_keep_no_optimizer_state_unless_asked(arguments, capfd):
+    def size(folder):
+        return sum(path.stat().st_size for path in Path(folder).rglob("*.safetensors"))
+
+    words = [word for word in arguments if not word.startswith(("es.", "run_dir"))]
+    words += ["method=grpo", "rl.generations=2", "rl.group=2", "rl.batch=1", "eval.every=1"]
+    assert main(["train", "-m", "run_dir=sweep", *words]) == 0
+    assert main(["train", "run_dir=alone", *words]) == 0
+    assert size("sweep") == size("alone/weights") / 2 < size("alone") / 4
+    assert esopt.export("sweep/run", "out").exists()
+    assert main(["train", "run_dir=sweep/run", "rl.generations=3"]) == 1
+    assert "rl.keep_optimizer=false" in capfd.readouterr().err
+
+
 def test_quoted_texts_are_swept(cells):
     assert [c.skill for c in cells("""skill="Be brief, be exact",'Ask',\"\"""").values()] == [
         "Be brief, be exact",

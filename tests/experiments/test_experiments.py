@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -6,11 +7,12 @@ import torch
 import transformers
 
 import esopt
-from analysis.data import read
+from analysis import memory_figures
+from analysis.data import read, where
 from analysis.quickstart import race, seconds_to_goal, success_by_seconds
 from esopt import read_rows
 from experiments.command import ROOT
-from experiments.efficiency import cells, contenders, models, scripts
+from experiments.efficiency import cells, contenders, models, scripts, study
 from experiments.efficiency.protocol import SCALES
 from tests.support.cells import run_experiment_here
 
@@ -40,6 +42,22 @@ def test_contenders_do_the_same_work(experiment, monkeypatch):
     assert int(rows["latency", "grpo"]["generated_tokens"]) == 4 * 2 * 3 * 4
     assert shared["computed_tokens"] == inference["computed_tokens"]
     assert int(shared["computed_tokens"]) < 0.6 * int(reference["computed_tokens"])
+
+
+def test_a_users_own_study_is_measured_and_drawn(model_folder, monkeypatch):
+    words = [f"model={model_folder()}", "task=clues", "horizons=2,1", "populations=2", "methods=es,grpo", "rows=1"]
+    monkeypatch.setattr(study, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))  # a process each is slow
+    run_experiment_here(
+        "efficiency", *words, "settings=es.batch=3 rl.kl=0.1", f"out={(folder := Path.cwd())}", monkeypatch=monkeypatch
+    )
+    rows = read(folder / "study.csv")
+    by_horizon = where(rows, axis="horizon")[["method", "horizon", "turns"]].to_numpy().tolist()
+    assert by_horizon == [["es", 1, 6], ["grpo", 1, 6], ["es", 2, 12], ["grpo", 2, 12]]
+    grpo = where(rows, method="grpo").iloc[0]
+    assert grpo["optimizer_bytes"] == 4 * grpo["weight_bytes"]  # two moments, a gradient and the base model
+    assert len(memory_figures.against(rows, "horizon").axes[0].lines) == 2
+    assert memory_figures.by_method(rows) and not memory_figures.against(rows, "model")
+    assert len(memory_figures.time_for_memory(rows, pd.DataFrame()).axes) == 1
 
 
 def test_the_quickstart_is_timed_as_a_command_and_drawn(monkeypatch):

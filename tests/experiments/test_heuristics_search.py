@@ -250,7 +250,7 @@ def test_a_models_text_stays_text():
 
 
 def test_the_readmes_problem_and_search(scorer, capsys, model_folder, monkeypatch):
-    monkeypatch.setattr("esopt.engines.model_files.locate", lambda _: (Path(model_folder()), None))
+    monkeypatch.setattr("esopt.engines.model_files.locate", lambda *_: (Path(model_folder()), None))
     readme = (ROOT / "experiments/heuristics/README.md").read_text()
     problem, script = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
     Path("jobs.py").write_text(problem)

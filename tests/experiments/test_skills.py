@@ -326,7 +326,7 @@ def test_both_compositions(server, train, history, monkeypatch, capsys):
 
 
 def test_the_manual(server, model_folder, history, monkeypatch):
-    monkeypatch.setattr("esopt.engines.model_files.locate", lambda _: (Path(model_folder()), None))
+    monkeypatch.setattr("esopt.engines.model_files.locate", lambda *_: (Path(model_folder()), None))
     [example] = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/skills.md").read_text())
     exec(example.replace("http://localhost:8000/v1", server.url), names := {})
     assert rule("x") in names["skill"].text and history("runs/both")[0]["skill"] == names["skill"].prompt

@@ -161,6 +161,31 @@ def test_the_cache_keeps_to_its_budget(load, architecture):
     assert tight_peak < 1.25e5 < roomy_peak / 2
 
 
+def test_states_give_their_memory_to_growing_replies(load, seen):
+    engine, members = load("qwen3_5", cache_gb=2e-4), population(2)
+    cache, held = engine.network.cache, []
+    with engine.decoder(members, GREEDY) as decoder:
+        for episode in range(60):
+            length, reply = (2, 2 + episode % 3) if episode < 50 else (100, 20)
+            decoder.submit(Request(episode, episode % 2, [episode] * length, reply, 0))
+        while decoder.busy:
+            for reply in decoder.step():
+                decoder.release(reply.episode)
+            held.append((cache.states.capacity, cache.held_bytes))
+    assert held[-1][0] < max(held)[0] / 2 and held[-1][1] < 1.15 * 2e5
+    assert worst_error(engine, members, seen[::5]) < 3e-4
+
+
+def test_rows_that_add_no_speed_are_left_out_and_change_no_reply(load, monkeypatch):
+    """Long prompts with short replies, on a model whose rows are made to seem as large as a real one's."""
+    monkeypatch.setattr("esopt.engines.transformers.limits.PRICE_OF_TIME", 2e6)
+    prompts = [[{"role": "user", "content": f"{index} " * 100}] for index in range(48)]
+    frugal, filled = load("qwen3_5"), load("qwen3_5", cache_gb=1)
+    replies = [esopt.complete(engine, population(48, "low_rank"), prompts, GREEDY) for engine in (frugal, filled)]
+    assert replies[0] == replies[1]
+    assert frugal.network.cache.held_bytes < filled.network.cache.held_bytes / 4
+
+
 @pytest.mark.parametrize("architecture", ["llama", "qwen3_5"])
 @pytest.mark.parametrize("run_ahead", [False, True])
 def test_running_out_of_memory_shrinks_the_batch(load, seen, architecture, run_ahead, monkeypatch, caplog):
