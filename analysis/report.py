@@ -102,7 +102,8 @@ def draw_means(
     """A line through each group's mean, with the interval that the tables give."""
     x, samples = list(places), [list(group) for group in groups]
     means, halves = zip(*(meaningful_interval(sample, bounds) for sample in samples), strict=True)
-    colour = axes.plot(x, means, **{"marker": "."} | style)[0].get_color()
+    style.setdefault("marker", ".")
+    colour = axes.plot(x, means, **style)[0].get_color()
     axes.errorbar(x, means, halves, fmt="none", ecolor=colour, elinewidth=3, alpha=0.25)
     for place, sample, half in zip(x, samples, halves, strict=True):
         if sample[1:] and math.isnan(half):

@@ -72,7 +72,7 @@ def heat_map(runs: pd.DataFrame) -> Figure | None:
     figure.colorbar(image, label=scored.label)
     for (y, x), mean in np.ndenumerate(means.to_numpy()):
         if not np.isnan(mean) and means.size <= 150:
-            colour = "black" if image.norm(mean) > 0.6 else "white"
+            colour = "black" if np.asarray(image.norm(mean)) > 0.6 else "white"
             axes.text(x, y, f"{mean:.{scored.digits}f}", ha="center", va="center", color=colour)
     _label_ticks(axes, range(len(across)), across)
     axes.set_yticks(range(len(down)), [_short(text) for text in down])

@@ -37,7 +37,8 @@ def load(root: Path) -> pd.DataFrame:
     """A row for each generation of each run, in the order of the swept values."""
     rows = sorted(read_sweep(root), key=lambda row: [in_order(value) for value in row["swept"].values()])
     runs = pd.DataFrame(rows)
-    return runs.assign(**{name: pd.to_numeric(runs[name]) for name in runs if name not in ("setting", "swept", "run")})
+    numbers = runs.columns.difference(["setting", "swept", "run"])
+    return runs.assign(**{name: pd.to_numeric(runs[name]) for name in numbers})
 
 
 def in_order(value: object) -> list[tuple[float, str]]:

@@ -10,6 +10,7 @@ LIBRARY_BYTES = 150_000_000  # TRL and what it imports
 SAVED_BYTES = 12  # of a parameter in the optimiser's saved state: its master and two moments
 # A layer keeps this many times its forward pass's peak for the backward pass, and needs more while that runs.
 KEPT_BY_A_LAYER, BACKWARD_OF_A_LAYER = 1.9, 6
+RETOKENISED = 0.1  # the share of sampled replies whose text tokenises otherwise, so that a new row begins
 EFFICIENCY = {"cuda": 0.3, "cpu": 0.75}  # of transformers' layers, beside the engine's prefill
 
 
@@ -32,8 +33,9 @@ def gradient_costs(config: GradientSettings, sizes: Sizes, work: Work, machine: 
     episodes = rl.group * math.ceil(rl.batch / machine.processes)
     playing = playing_costs(sizes, work, machine, config.batch, 1, episodes, sizes.weight_bytes + state)
 
-    tokens = episodes * work.distinct
-    in_a_step = min(tokens, rl.minibatch * work.distinct / work.turns / machine.processes)
+    trained = work.distinct + RETOKENISED * (work.turns * work.context - work.distinct)  # tokens of an episode
+    tokens = episodes * trained
+    in_a_step = min(tokens, rl.minibatch * trained / work.turns / machine.processes)
     # Checkpointing saves little on a CPU, where the heap keeps what it frees.
     layers = sizes.layers * KEPT_BY_A_LAYER * (0.75 if rl.gradient_checkpointing else 1)
     if rl.gradient_checkpointing and not on_cpu:

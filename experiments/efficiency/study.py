@@ -71,7 +71,11 @@ def fill_study(given: Arguments, is_users: bool) -> None:
     for cell, config in configs.items():
         plan = plans[cell]
         costs = plan.costs[-1]
-        row = cell._asdict() | {"task": config.task.name, "problems": config.schedule.batch, "status": "does not fit"}
+        row: dict[str, Any] = cell._asdict() | {
+            "task": config.task.name,
+            "problems": config.schedule.batch,
+            "status": "does not fit",
+        }
         row |= {
             "weight_bytes": round(costs.weights),
             "optimizer_bytes": round(costs.optimizer) * (cell.method != "inference"),

@@ -1,8 +1,8 @@
 """Any model's own forward pass, with a member for each row of the batch. Nothing here knows an architecture."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -55,8 +55,9 @@ class GeneralNetwork:
             size, dtype = self.population.size, self._model.dtype
             return None if left_over else Owners(members.repeat_interleave(each), size, dtype, count, [])
 
-        def noting(*noted: str) -> Callable[[int], Owners | None]:
-            return lambda count: used.update(noted) or owners_of(count)
+        def noting(noted: list[str], count: int) -> Owners | None:
+            used.update(noted)
+            return owners_of(count)
 
         # An attribute of the instance hides the parameter from `forward`, and leaves the module's own tables alone.
         hidden: list[tuple[Any, str, Any]] = []
@@ -64,11 +65,12 @@ class GeneralNetwork:
             own = {key: (self._names[id(tensor)], tensor) for key, tensor in module.named_parameters(recurse=False)}
             chosen = {key: pair for key, pair in own.items() if pair[0] in names}
             if chosen and are_plain_experts(module):
-                owners = noting(*(name for name, _ in chosen.values()))
+                owners = partial(noting, [name for name, _ in chosen.values()])
                 hidden.append((module, "forward", experts_forward(module, self._names, self.population, owners)))
                 continue
             for key, (name, tensor) in chosen.items():
-                hidden.append((module, key, Perturbed(name, tensor, self.population, noting(name), tensor.dtype)))
+                owners = partial(noting, [name])
+                hidden.append((module, key, Perturbed(name, tensor, self.population, owners, tensor.dtype)))
         try:
             for module, key, stand_in in hidden:
                 vars(module)[key] = stand_in

@@ -139,7 +139,8 @@ class PaddedDecoder:
 
     def _keep(self, cache: DynamicCache, drafts: list[Draft], paddings: list[int]) -> None:
         room = self.limits.cache_bytes // 2 - sum(turn.nbytes for turn in self._kept.values())
-        layers: dict[int, Any] = {index: layer for index, layer in enumerate(cache.layers) if layer.get_seq_length()}
+        every: list[Any] = cache.layers
+        layers = {index: layer for index, layer in enumerate(every) if layer.get_seq_length()}
         for row, (draft, padding) in enumerate(zip(drafts, paddings, strict=True)):
             own = row, slice(None), slice(padding, padding + len(draft.tokens) - 1)
             turn = KeptTurn(
