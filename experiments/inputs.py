@@ -59,7 +59,10 @@ def _strings(arguments: Any) -> Iterator[str]:
 
 
 def _preset(name: str, method: str | None) -> dict[str, Any]:
-    return esopt.configure(f"preset={name}", *([f"method={method}"] if method else [])).in_use()
+    settings = esopt.configure(f"preset={name}", *([f"method={method}"] if method else [])).in_use()
+    if settings.get("es", {}).get("parameters") == "auto":  # the preset leaves it to each run, which records it
+        del settings["es"]["parameters"]
+    return settings
 
 
 def _content(path: Path) -> str:

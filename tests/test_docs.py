@@ -34,6 +34,12 @@ def test_the_environment_guide(monkeypatch, capsys):
     assert "two different problems" not in shown.err and "not held out" not in shown.err
 
 
+def test_the_planning_page(capsys):
+    for command in blocks("planning.md", "sh")[0].splitlines():
+        assert main(shlex.split(command)[1:]) == 0
+    assert capsys.readouterr().out.count("It fits.") == 3
+
+
 def test_the_python_page():
     names = {}
     for block in blocks("python.md", "python"):
