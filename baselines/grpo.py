@@ -1,5 +1,7 @@
 """Multi-turn GRPO: one generation's update, from its episodes. Every process runs it."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -9,7 +11,8 @@ import torch
 from esopt import Episode
 
 from .advantages import group_advantages
-from .batches import Minibatch, TokenRow, rows_of, share_out, shuffled_minibatches
+from .batches import MicroBatch, Minibatch, TokenRow, rows_of, share_out, shuffled_minibatches
+from .branching import can_branch, following
 from .distributed.team import Team
 from .loss import ClippedLoss
 from .optimizer import MasterAdamW
@@ -20,6 +23,7 @@ class GRPO:
     def __init__(self, model: Any, tokenizer: Any, config: GradientSettings, team: Team) -> None:
         """`model` holds the base weights, and is trained in place."""
         self.model, self.config, self.team = model, config.rl, team
+        self.branching = can_branch(model)
         self.loss = ClippedLoss(model, tokenizer, config.rl, team)
         if config.rl.gradient_checkpointing and model.supports_gradient_checkpointing:
             enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)  # 5.23 on
@@ -32,7 +36,7 @@ class GRPO:
         config, team = self.config, self.team
         rows = self.rows(played)
         minibatches = [
-            share_out(chosen, config.micro_batch_tokens, team.rank, team.size, self.model.device)
+            share_out(chosen, config.micro_batch_tokens, team.rank, team.size, self.model.device, self.branching)
             for chosen in shuffled_minibatches(rows, config.minibatch, seed)
         ]
         advantages, columns = self.assess(played, minibatches)
@@ -47,7 +51,7 @@ class GRPO:
 
     def rows(self, table: list[Any]) -> list[TokenRow]:
         """Of episodes by [sample][problem]."""
-        return rows_of([episode for row in table for episode in row])
+        return rows_of([episode for row in table for episode in row], self.branching)
 
     def assess(self, table: list[list[Episode]], minibatches: list[Minibatch]) -> tuple[list[float], dict[str, Any]]:
         """Each turn's advantage, and any columns on how they came about."""
@@ -61,9 +65,8 @@ class GRPO:
         norms = []
         with self.optimizer.training():
             for minibatch in minibatches * self.config.epochs:
-                for batch in minibatch.parts:
-                    self.loss.share(batch, advantages, old.get(batch), minibatch.turns).backward()
-                norms.append(self.optimizer.step())
+                loss_of = partial(self.loss.share, advantages=advantages, old=old, turns=minibatch.turns)
+                norms.append(descend(self.optimizer, self.model.base_model, minibatch, loss_of))
         return norms
 
     def save(self, folder: Path) -> None:
@@ -73,3 +76,15 @@ class GRPO:
     def load(self, folder: Path) -> None:
         for optimizer in self.optimizers:
             optimizer.load(folder)
+
+
+def descend(
+    optimizer: MasterAdamW, backbone: Any, minibatch: Minibatch, loss_of: Callable[[MicroBatch], torch.Tensor]
+) -> float:
+    """One step on the sum of the parts' losses. Returns the gradient's norm."""
+    for batch in minibatch.parts:
+        with following(batch.tree, backbone):
+            optimizer.backward(loss_of(batch))
+    for _ in range(minibatch.passes - len(minibatch.parts)):
+        optimizer.backward(None)
+    return optimizer.step()

@@ -22,6 +22,7 @@ from trl.trainer.utils import add_fused_lm_head
 from esopt import EsoptError
 
 from .batches import MicroBatch
+from .branching import following
 from .distributed.team import PATIENCE, Team
 from .settings import RLConfig
 
@@ -65,7 +66,9 @@ class ClippedLoss(trl.GRPOTrainer):
             placeholder = Dataset.from_dict({"prompt": [""]})
             super().__init__(model, _no_reward, arguments, placeholder, processing_class=tokenizer)
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:
-            raise EsoptError("The baselines shard their optimiser themselves. Launch them without FSDP or DeepSpeed.")
+            raise EsoptError(
+                "The baselines shard gradients and optimiser themselves. Launch them without FSDP or DeepSpeed."
+            )
         # TRL gathers its metrics in every pass, for which all processes would need equally many rows. They stay local.
         self.accelerator.gather = self.accelerator.reduce = lambda tensor, **_: tensor
         self._team, self._turns_by_pass = team, list[float]()
@@ -77,10 +80,11 @@ class ClippedLoss(trl.GRPOTrainer):
     def log_probabilities(self, model: Any, batch: MicroBatch) -> Tensor:
         """[rows, tokens from the first reply on]"""
         scored = batch.tokens.shape[1] - batch.first_reply
-        return self._get_per_token_logps_and_entropies(model, batch.tokens, batch.mask, scored)[0]
+        with following(batch.tree, model.base_model):
+            return self._get_per_token_logps_and_entropies(model, batch.tokens, batch.mask, scored)[0]
 
-    def share(self, batch: MicroBatch, advantages: Tensor, old: Tensor | None, turns: float) -> Tensor:
-        """These rows' share of the loss of a minibatch of `turns` turns. `old` may be None before the first step."""
+    def share(self, batch: MicroBatch, advantages: Tensor, old: dict[MicroBatch, Tensor], turns: float) -> Tensor:
+        """These rows' share of the loss of a minibatch of `turns` turns. Before the first step, `old` may lack them."""
         cut = batch.first_reply
         inputs = {
             "prompt_ids": batch.tokens[:, :cut],
@@ -89,7 +93,7 @@ class ClippedLoss(trl.GRPOTrainer):
             "completion_mask": batch.mask[:, cut:],
             "tool_mask": batch.weights[:, cut:],  # multiplies each token's loss, and does not affect attention
             "advantages": advantages[batch.turns[:, cut:]],
-            "old_per_token_logps": old,
+            "old_per_token_logps": old.get(batch),
             "ref_per_token_logps": self.log_probabilities(self.ref_model, batch) if self.beta else None,
             # TRL expects the processes' gradients to be averaged, and we add them.
             "num_items_in_batch": torch.tensor(float(turns * self._team.size)),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
@@ -18,7 +18,8 @@ from .settings import RLConfig
 class MasterAdamW:
     """The model keeps its dtype, and holds the masters rounded. Gradients accumulate in float32.
 
-    Each tensor's master and moments live in one process only (ZeRO stage 1).
+    Each tensor's gradient, master and moments live in one process only (ZeRO stage 2). The weights stay whole in every
+    process, because each plays episodes with them.
     """
 
     def __init__(self, name: str, model: nn.Module, learning_rate: float, config: RLConfig, team: Team) -> None:
@@ -31,6 +32,7 @@ class MasterAdamW:
             weight.grad_dtype = torch.float32
             self.owners[key] = loads.index(min(loads))
             loads[self.owners[key]] += weight.numel()
+        self._unsent: list[str] = []  # the tensors whose gradients are still here. A backward pass ends on the first.
         # The master of a float32 tensor is that tensor's own memory.
         self.masters = {key: w.detach().float() for key, w in self.weights.items() if self.owners[key] == team.rank}
         self.adam = torch.optim.AdamW(
@@ -49,14 +51,22 @@ class MasterAdamW:
         finally:
             self._set_training(False)
 
+    def backward(self, loss: torch.Tensor | None) -> None:
+        """Add to the gradient. All processes call this equally often, with None if they have no rows left."""
+        if self.team.size == 1:
+            torch.autograd.backward([] if loss is None else loss)
+            return
+        self._unsent = list(self.weights)
+        with ExitStack() as hooks:
+            for weight in self.weights.values():
+                hooks.enter_context(weight.register_post_accumulate_grad_hook(lambda _: self._send(only_ready=True)))
+            torch.autograd.backward([] if loss is None else loss)
+        self._send(only_ready=False)
+
     def step(self) -> float:
         """Apply the sum of all processes' gradients, and return its norm before clipping."""
-        for key, weight in self.weights.items():
-            gradient = torch.zeros_like(weight, dtype=torch.float32) if weight.grad is None else weight.grad
-            weight.grad = None
-            self.team.add_up(gradient, self.owners[key])
-            if key in self.masters:
-                self.masters[key].grad = gradient
+        self._unsent = list(self.weights)
+        self._send(only_ready=False)
         own_norm = torch.nn.utils.get_total_norm([m.grad for m in self.masters.values() if m.grad is not None])
         norm = math.hypot(*self.team.gather(own_norm.item()))
         if not math.isfinite(norm):
@@ -78,6 +88,16 @@ class MasterAdamW:
         """Sets the model's weights too. Any number of processes may have saved."""
         load_tensors(self._state(), folder.glob(f"{self.name}-*.safetensors"), f"the {self.name}'s state in {folder}")
         self._publish()
+
+    def _send(self, only_ready: bool) -> None:
+        """Hand gradients to their owners as soon as they are complete, in the same order in all processes."""
+        while self._unsent and not (only_ready and self.weights[self._unsent[-1]].grad is None):
+            weight = self.weights[key := self._unsent.pop()]
+            gradient = torch.zeros_like(weight, dtype=torch.float32) if weight.grad is None else weight.grad
+            weight.grad = None
+            self.team.add_up(gradient, self.owners[key])
+            if (master := self.masters.get(key)) is not None:
+                master.grad = gradient if master.grad is None else master.grad.add_(gradient)
 
     def _state(self) -> dict[str, torch.Tensor]:
         return {

@@ -1,6 +1,7 @@
 """Turn-level PPO (after Turn-PPO, arXiv 2512.17008): GRPO's clipped update, with advantages from a separate critic."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from statistics import fmean
 from typing import Any
@@ -10,10 +11,11 @@ import torch
 from esopt import Episode, z_scores
 
 from .advantages import EPSILON, gae, turn_rewards
-from .batches import Minibatch
+from .batches import MicroBatch, Minibatch
+from .branching import following
 from .critic import Critic
 from .distributed.team import Team
-from .grpo import GRPO
+from .grpo import GRPO, descend
 from .optimizer import MasterAdamW
 from .settings import PPOSettings
 
@@ -41,16 +43,19 @@ class PPO(GRPO):
     def _values(self, minibatches: list[Minibatch]) -> list[float]:
         own: dict[int, float] = {}
         for batch in (batch for minibatch in minibatches for batch in minibatch.parts):
-            turns, values = self.critic(batch)
+            with following(batch.tree, self.critic.backbone):
+                turns, values = self.critic(batch)
             own.update(zip(turns.tolist(), values.tolist(), strict=True))
         return [value for _, value in sorted(item for part in self.team.gather(own) for item in part.items())]
 
     def _fit(self, minibatches: list[Minibatch], returns: Sequence[float]) -> None:
         """loss = mean over turns of (V - return)^2 / 2"""
         targets = torch.tensor(returns, device=self.model.device)
+
+        def loss_of(batch: MicroBatch, count: float) -> torch.Tensor:
+            turns, values = self.critic(batch)
+            return (values - targets[turns]).square().sum() / (2 * count)
+
         with self.critic_optimizer.training():
             for minibatch in minibatches * self.config.epochs:
-                for batch in minibatch.parts:
-                    turns, values = self.critic(batch)
-                    ((values - targets[turns]).square().sum() / (2 * minibatch.turns)).backward()
-                self.critic_optimizer.step()
+                descend(self.critic_optimizer, self.critic.backbone, minibatch, partial(loss_of, count=minibatch.turns))

@@ -77,6 +77,10 @@ class GradientSettings(Config):
         "max_transcript_tokens instructions prefix embedder pooling pool",
     }
 
+    @property
+    def episodes_a_problem(self) -> int:
+        return self.rl.group
+
 
 @dataclass
 class GRPOSettings(GradientSettings):
@@ -102,3 +106,7 @@ class EvolvingRLSettings(GradientSettings):
 
     trainer = f"{__package__}.evolving.trainer:EvolvingTrainer"
     sections = ("rl", "evolving")
+
+    @property
+    def episodes_a_problem(self) -> int:
+        return self.rl.group * self.evolving.retrieved

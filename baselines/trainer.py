@@ -44,8 +44,6 @@ class GRPOTrainer(GradientTrainer):
         if cls.algorithm is GRPO and config.rl.group < 2:
             raise EsoptError("GRPO compares episodes on one problem, so rl.group must be at least 2.")
         team = Team(config)
-        if config.rl.batch < team.size:
-            raise EsoptError(f"rl.batch={config.rl.batch} does not give each of the {team.size} processes a problem.")
         with team.connected():
             if team.rank == 0:
                 return team.announce(super().train(config, hook, engine, task))
@@ -80,15 +78,19 @@ class GRPOTrainer(GradientTrainer):
         self.passes = forward_passes(self.config)
 
     def play(self, members: Sequence[Member | None], problems: list[Problem], seed: int) -> list[list[Episode]]:
-        return [list(row) for row in zip(*self.gather(problems, seed), strict=True)]
+        episodes, group = self.gather([problem for problem in problems for _ in members], seed), len(members)
+        for index, episode in enumerate(episodes):
+            episode.member = index % group
+        return [episodes[member::group] for member in range(group)]
 
     def gather(self, problems: list[Problem], seed: int) -> list[Any]:
-        """What the learners made of each problem."""
+        """What the learners made of each problem, of which each took a share."""
         shares = self._everyone("play", problems, seed, self.policy.skill)
         self.rollout.computed_tokens += sum(tokens for _, tokens in shares)
-        for episode in (episode for groups, _ in shares[1:] for group in groups for episode in group):
-            self._count(episode)
-        return [group for groups, _ in shares for group in groups]
+        for played in (played for own, _ in shares[1:] for played in own):
+            for episode in [played] if isinstance(played, Episode) else played:
+                self._count(episode)
+        return [played for own, _ in shares for played in own]
 
     def learn(self, generation: Generation) -> dict[str, Any]:
         return self.update(generation.episodes, generation.number)

@@ -23,6 +23,7 @@ from esopt.engines import Engine as Engine
 from esopt.engines import Reply as Reply
 from esopt.engines import Request as Request
 from esopt.engines.chat import Chat as Chat
+from esopt.engines.chat import common_prefix_length as common_prefix_length
 from esopt.engines.checkpoint import free_memory as free_memory
 from esopt.engines.transformers import TransformersEngine as TransformersEngine
 from esopt.engines.transformers.sizes import Sizes as Sizes
@@ -42,6 +43,7 @@ from esopt.jobs.launcher import Launcher as Launcher
 from esopt.jobs.runner import CellJob as CellJob
 from esopt.jobs.runner import CellRunner as CellRunner
 from esopt.planning.costs import Costs as Costs
+from esopt.planning.costs import costs_of as costs_of
 from esopt.planning.engine import playing_costs as playing_costs
 from esopt.planning.machine import Machine as Machine
 from esopt.planning.work import Work as Work

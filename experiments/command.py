@@ -71,6 +71,6 @@ class Arguments(dict[str, str]):
 def experiment(name: str, *blank: str, **defaults: str) -> Arguments:
     """Its own keys, of which those that are `blank` default to the scale's values, and those that all have."""
     folders = {"runs": str(ROOT / "runs" / name), "out": str(ROOT / "results" / name)}
-    given = Arguments(scale="desk", **dict.fromkeys(blank, ""), **defaults, **folders)
+    given = Arguments(scale="desk", **dict.fromkeys(blank, ""), **defaults, plan="false", gpus="", **folders)
     given.one_of("scale", SCALES)
     return given

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import esopt
 from experiments.command import Arguments
@@ -23,6 +23,8 @@ class Cell:
     work: Callable[..., list[Row]]  # work(folder, *arguments); called again after an interruption
     arguments: Sequence[Any]
     reads: Sequence[str] = ()  # as key=value, any inputs that the arguments name in another way
+    plays: int | None = None  # for a plan: the episodes of a cell that trains nothing
+    like: Sequence[str] = ()  # for a plan: a run of `esopt train` that costs as much, if its arguments are not one
 
     @property
     def name(self) -> str:
@@ -39,10 +41,12 @@ class Grid:
     jobs: int
     launcher: esopt.Launcher | None = None
     failed: list[str] = field(default_factory=list)
+    check_plan: Callable[[], object] = bool
     _inputs: Inputs = field(default_factory=Inputs)
+    is_listing: ClassVar[bool] = False  # whether its cells are only being listed, which needs no data
 
     @classmethod
-    def of(cls, given: Arguments, jobs: int = 1) -> "Grid":
+    def of(cls, given: Arguments, jobs: int = 1) -> Self:
         """`jobs` is the most cells at a time, below the paper's scale and unless the command line says."""
         scale, asked = given["scale"], given.numbers("jobs", 1, 256) if "jobs" in given else ()
         jobs = max(asked, default=1 if scale == "paper" else min(len(os.sched_getaffinity(0)), jobs))
@@ -52,10 +56,12 @@ class Grid:
     def runner(self) -> esopt.CellRunner:
         return esopt.CellRunner(self.jobs, self.launcher, imports=["esopt_baselines.trainer"])
 
-    def check_hardware(self) -> None:
-        """Launched cells run elsewhere, so then this machine needs none."""
-        if self.scale == "paper" and not (self.launcher or gpus()):
-            raise esopt.EsoptError("scale=paper needs a CUDA device.")
+    def check_ready(self) -> None:
+        """Launched cells run elsewhere, so then this machine need not be."""
+        if self.scale == "paper" and not self.launcher:
+            if not gpus():
+                raise esopt.EsoptError("scale=paper needs a CUDA device.")
+            self.check_plan()
 
     def folder(self, table: str, cell: Cell) -> Path:
         return self.runs / table / cell.name

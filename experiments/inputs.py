@@ -34,7 +34,7 @@ class Inputs:
         return next(_differences(noted, now), None)
 
     def _read(self, work: Callable[..., Any], arguments: Any) -> dict[str, Any]:
-        given = dict(argument.partition("=")[::2] for argument in _strings(arguments))
+        given = dict(argument.partition("=")[::2] for argument in strings_in(arguments))
         paths = [Path(given[key]).expanduser() for key in PATH_KEYS if key in given]
         found: dict[str, Any] = {str(path): self._content(path) for path in paths if path.exists()}
         if "preset" in given:
@@ -50,12 +50,12 @@ def _is_machinery(file: Path) -> bool:
     return shared or (file.parent.parent == EXPERIMENTS and file.name in PLANS)
 
 
-def _strings(arguments: Any) -> Iterator[str]:
+def strings_in(arguments: Any) -> Iterator[str]:
     for argument in arguments:
         if isinstance(argument, str):
             yield argument
         elif isinstance(argument, list | tuple):
-            yield from _strings(argument)
+            yield from strings_in(argument)
 
 
 def _preset(name: str, method: str | None) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from experiments.grid import Row, gpus
 
 def train(folder: Path, *arguments: str, hook: esopt.Hook | None = None, task: esopt.Task | None = None) -> list[Row]:
     """`hook` and `task` are for ES."""
-    arguments = (*arguments, f"run_dir={folder}")
+    arguments = (*as_a_cell(arguments), f"run_dir={folder}")
     config = esopt.configure(*arguments)
     if config.method != "es" and gpus() > 1:  # a 4B model's optimiser does not fit on one
         launch = ["accelerate.commands.launch", "--multi_gpu", f"--num_processes={gpus()}"]
@@ -22,6 +22,11 @@ def train(folder: Path, *arguments: str, hook: esopt.Hook | None = None, task: e
     else:
         esopt.train(on_every_gpu(config), hook, task=task)
     return [row | {"gpus": gpus()} for row in read_run(folder)]
+
+
+def as_a_cell(arguments: Sequence[str]) -> list[str]:
+    """A cell is never extended, so a finished one needs no optimiser state, which is six times its weights."""
+    return [*arguments, *["rl.keep_optimizer=false"] * ("rl" in esopt.configure(*arguments).sections)]
 
 
 def on_every_gpu(config: esopt.Config) -> esopt.Config:

@@ -29,15 +29,11 @@ class Learner:
         rank, size = self.team.rank, self.team.size
         own = problems[len(problems) * rank // size : len(problems) * (rank + 1) // size]
         self.rollout.skill, self.rollout.computed_tokens = skill, 0
-        return self.play_own(own, derive_seed(seed, rank)), self.rollout.computed_tokens
+        return self.play_own(own, derive_seed(seed, rank)) if own else [], self.rollout.computed_tokens
 
     def play_own(self, problems: list[Problem], seed: int) -> list[Any]:
-        """A group of episodes on each problem."""
-        # As one member's episodes, so that a group computes its common prompt once.
-        [episodes] = self.rollout.play([None], [p for p in problems for _ in range(self.group)], seed)
-        for index, episode in enumerate(episodes):
-            episode.member = index % self.group
-        return [episodes[start : start + self.group] for start in range(0, len(episodes), self.group)]
+        """An episode on each. They are one member's, so that a group computes its common prompt once."""
+        return self.rollout.play([None], problems, seed)[0]
 
     def update(self, played: list[Any], seed: int) -> dict[str, Any]:
         try:

@@ -58,7 +58,7 @@ class EvolvingRL(GRPO):
 
     def rows(self, rounds: list[Round]) -> list[TokenRow]:
         trained = [(episode, group) for group in self._groups(rounds) for episode in group.episodes]
-        rows = rows_of([episode for episode, _ in trained])
+        rows = rows_of([episode for episode, _ in trained], self.branching)
         turns = [(turn, episode, group) for episode, group in trained for turn in episode.turns]
         for row in rows:
             for number in row.replies:

@@ -50,7 +50,7 @@ class Plan:
         lines = {
             "GPU memory" if on_gpu else "memory": f"{_gb(*self.memory)}: {parts}",
             "host memory": _gb(high.host) if on_gpu else "",
-            "disk": f"{_gb(high.disk)} for the run, and about {_gb(self.model_bytes)} for the model",
+            "disk": f"{_gb(high.disk + high.passing_disk)} for the run, and about {_gb(self.model_bytes)} for the model",
             "fewest GPUs": f"{self.fewest_gpus or 'no number is enough'}" if on_gpu else "",
             "a generation": self._duration(low.seconds, high.seconds),
             "the run": self._duration(*self.run_seconds),

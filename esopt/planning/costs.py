@@ -27,9 +27,14 @@ class Costs:
     rest: float  # cache and activations
     least_rest: float  # with the smallest batches
     host: float  # beside the libraries
-    disk: float
+    disk: float  # that the finished run takes
     seconds: float
+    passing_disk: float = 0  # more, while it trains
     advice: tuple[dict[str, object], ...] = ()  # changes to the settings that would save memory, in order of preference
+
+    @property
+    def least_bytes(self) -> float:
+        return self.weights + self.optimizer + self.least_rest
 
 
 def costs_of(config: Config, sizes: Sizes, work: Work, machine: Machine) -> Costs:

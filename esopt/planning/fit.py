@@ -11,6 +11,7 @@ import transformers
 from esopt.config import Config
 from esopt.engines.checkpoint import Checkpoint
 from esopt.engines.transformers.sizes import Sizes
+from esopt.errors import EsoptError
 from esopt.planning.costs import Costs, costs_of
 from esopt.planning.machine import Machine
 from esopt.planning.work import Work
@@ -32,13 +33,11 @@ class Remedy(NamedTuple):
 
 def sizes_of(checkpoint: Checkpoint, dtype: torch.dtype | None = None) -> Sizes:
     """No weights are read."""
+    if type(checkpoint.config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise EsoptError(f"{checkpoint.name} is no causal language model: its type is {checkpoint.config.model_type}.")
     with torch.device("meta"):
         config = copy.deepcopy(checkpoint.config)
         return Sizes.of(transformers.AutoModelForCausalLM.from_config(config, dtype=dtype or checkpoint.dtype))
-
-
-def least_bytes(costs: Costs) -> float:
-    return costs.weights + costs.optimizer + costs.least_rest
 
 
 def remedies(config: Config, checkpoint: Checkpoint, work: Work, machine: Machine) -> list[Remedy]:
@@ -54,13 +53,13 @@ def remedies(config: Config, checkpoint: Checkpoint, work: Work, machine: Machin
             section = reduce(getattr, sections, changed)
             (section if isinstance(section, dict) else vars(section))[name] = changes[key]
         own_sizes = sizes["bfloat16" if "model.dtype" in changes else "auto"]
-        if least_bytes(costs_of(changed, own_sizes, work, replace(machine, processes=processes))) <= machine.usable:
+        if costs_of(changed, own_sizes, work, replace(machine, processes=processes)).least_bytes <= machine.usable:
             found.setdefault(Remedy(changes).gpus, Remedy(changes))
     return [found[gpus] for gpus in sorted(found)]
 
 
 def why_too_large(costs: Costs, machine: Machine, found: list[Remedy]) -> str | None:
-    if least_bytes(costs) <= machine.usable:
+    if costs.least_bytes <= machine.usable:
         return None
     where = "GPU" if machine.device == "cuda" else "machine"
     advice = (
@@ -69,7 +68,7 @@ def why_too_large(costs: Costs, machine: Machine, found: list[Remedy]) -> str | 
         else "It needs a smaller model, or more memory."
     )
     return (
-        f"The run needs at least {least_bytes(costs) / 1e9:.1f} GB, and the {where} has "
+        f"The run needs at least {costs.least_bytes / 1e9:.1f} GB, and the {where} has "
         f"{machine.usable / 1e9:.1f} GB for it. {advice}"
     )
 
@@ -82,5 +81,5 @@ def refusal(config: Config, checkpoint: Checkpoint) -> str | None:
     """Why the run cannot fit this machine, even if its episodes are as short as can be."""
     machine, work = Machine.of(checkpoint.device.type, config.batch.memory_gb), Work(1, 1, 1, 0, 0, 2, 2, 1, 2)
     costs = costs_of(config, sizes_of(checkpoint), work, machine)
-    fits = least_bytes(costs) <= machine.usable
+    fits = costs.least_bytes <= machine.usable
     return None if fits else why_too_large(costs, machine, remedies(config, checkpoint, work, machine))

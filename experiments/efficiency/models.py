@@ -9,6 +9,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 
 import esopt
 from experiments.efficiency.scripts import sample_text
+from experiments.planning.shapes import qwen3_5
 
 # Layers, hidden size, MLP size, attention heads, DeltaNet value heads, tied embeddings.
 SHAPES = {
@@ -43,25 +44,8 @@ def load(name: str, device: str, fixed_lengths: bool, cpu_dtype: str = "float32"
 
 
 def shape(name: str) -> Any:
-    layers, hidden, mlp, heads, value_heads, tied = SHAPES[name]
-    tiny = name == "tiny"
-    settings: dict[str, Any] = {
-        "vocab_size": 1024 if tiny else 248_320,
-        "num_hidden_layers": layers,
-        "hidden_size": hidden,
-        "intermediate_size": mlp,
-        "num_attention_heads": heads,
-        "num_key_value_heads": 4,
-        "head_dim": 256,
-        "linear_num_key_heads": 16,
-        "linear_num_value_heads": value_heads,
-        "linear_key_head_dim": 4 if tiny else 128,
-        "linear_value_head_dim": 4 if tiny else 128,
-        "tie_word_embeddings": tied,
-        "max_position_embeddings": 262_144,
-        "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25},
-    }
-    return transformers.Qwen3_5TextConfig(**settings)
+    smaller = {"vocab_size": 1024, "linear_key_head_dim": 4, "linear_value_head_dim": 4} if name == "tiny" else {}
+    return qwen3_5(*SHAPES[name], **smaller)
 
 
 def _stand_in_tokenizer(size: int) -> Any:

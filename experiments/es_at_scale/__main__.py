@@ -6,8 +6,9 @@ from experiments.command import experiment, run
 def main() -> None:
     given = experiment("es_at_scale", "tables", "methods", "models", "seeds")
     from experiments.es_at_scale.tables import fill
+    from experiments.planning import carry_out
 
-    fill(given)
+    carry_out(fill, given)
 
 
 if __name__ == "__main__":

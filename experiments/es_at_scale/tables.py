@@ -11,10 +11,10 @@ from experiments.settings import TUNING_SEED, VALIDATION, Settings, as_arguments
 from experiments.training import train
 
 
-def fill(given: Arguments) -> None:
-    studies, methods, grid = SCALES[given["scale"]], given.among("methods", METHODS) or METHODS, Grid.of(given)
+def fill(given: Arguments, grid: Grid) -> None:
+    studies, methods = SCALES[given["scale"]], given.among("methods", METHODS) or METHODS
     names, models, seeds = given.among("tables", studies) or studies, given.listed("models"), given.numbers("seeds")
-    grid.check_hardware()
+    grid.check_ready()
     for name in names:
         study = studies[name]
         table = StudyCells(name, replace(study, models=models or study.models, seeds=seeds or study.seeds), methods)

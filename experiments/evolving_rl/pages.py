@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 
 NAME_WORDS, DETAILS = 14, 3
 VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
+STATES = {"input_checked": "checked", "option_selected": "selected"}
 TAG_ROLES = {
     "a": "link",
     "button": "button",
@@ -28,7 +29,12 @@ class Element:
     @property
     def role(self) -> str:
         typed = INPUT_ROLES.get(self.attributes.get("type", "")) if self.tag == "input" else None
-        return self.attributes.get("role") or typed or TAG_ROLES.get(self.tag, self.tag)
+        return (
+            self.attributes.get("role")
+            or self.attributes.get("aria_role")
+            or typed
+            or TAG_ROLES.get(self.tag, self.tag)
+        )
 
     @property
     def name(self) -> str:
@@ -38,14 +44,18 @@ class Element:
     @property
     def is_interactive(self) -> bool:
         scripted = self.attributes.keys() & {"onclick", "tabindex", "contenteditable"}
+        scripted |= {"is_clickable"} if self.is_true("is_clickable") else set()
         return bool(self.tag in TAG_ROLES or self.role in ROLES or scripted) and self.attributes.get("type") != "hidden"
 
+    def is_true(self, key: str) -> bool:
+        return self.attributes.get(key, "false").lower() not in ("false", "0")
+
     def line(self, ref: str) -> str:
-        values = {
-            key: self.attributes.get(key, "").split() for key in ("type", "name", "placeholder", "value", "title")
-        }
+        shown = self.attributes | {"value": self.attributes.get("input_value") or self.attributes.get("value", "")}
+        values = {key: shown.get(key, "").split() for key in ("value", "type", "name", "placeholder", "title")}
+        states = [state for key, state in STATES.items() if self.is_true(key)]
         details = [f'{key}="{" ".join(words[:NAME_WORDS])}"' for key, words in values.items() if words]
-        return " ".join([f"[{ref}]", self.role, f'"{self.name}"', *details[:DETAILS]])
+        return " ".join([f"[{ref}]", self.role, f'"{self.name}"', *details[:DETAILS], *states])
 
 
 class Page(HTMLParser):

@@ -11,29 +11,31 @@ from experiments.grid import Cell, Grid, Row
 from experiments.settings import TUNING_SEED, Settings, best, label
 from experiments.training import train
 
+TESTED = {"alfworld": 134, "mind2web": 1341}  # problems
 FILES = {
     "alfworld": {"train": "train", "validation": "valid_seen", "eval": "valid_unseen"},
     "mind2web": {"train": "train.jsonl", "eval": "test.jsonl"},
 }
 
 
-def fill(given: Arguments) -> None:
-    scale, grid = given["scale"], Grid.of(given)
+def fill(given: Arguments, grid: Grid) -> None:
+    scale = grid.scale
     with_data = [name for name in SCALES[scale] if given.get(name, True)]
     names = given.among("studies", SCALES[scale]) or with_data or SCALES[scale]
     methods, seeds = given.among("methods", METHODS), given.numbers("seeds")
-    studies = {name: _with_inputs(name, scale, given) for name in names}
-    grid.check_hardware()
+    studies = {name: _with_inputs(name, grid, given) for name in names}
+    grid.check_ready()
     for name, study in studies.items():
         _run(grid, name, replace(study, methods=methods or study.methods, seeds=seeds or study.seeds))
     grid.stop_on_failures()
 
 
-def _with_inputs(name: str, scale: str, given: Arguments) -> Study:
+def _with_inputs(name: str, grid: Grid, given: Arguments) -> Study:
     """The user's data, which is read now so that a mistake shows before any run, and model."""
+    scale = grid.scale
     study = SCALES[scale][name]
     more: Settings = {"model.name": given["model"]} if given["model"] else {}
-    if name in FILES:
+    if name in FILES and not grid.is_listing:
         if not given[name]:
             raise esopt.EsoptError(f"{name} needs its data, as {name}=DIR. The README says where to get it.")
         files = FILES[name]
@@ -70,7 +72,8 @@ def _run(grid: Grid, name: str, study: Study) -> None:
         weights = {"run_dir": grid.folder("training", training[seed, method])} if method != "base" else {}
         tests = study.own_tests if method == "evolving_rl" else study.other_tests
         given = [_testing(study, {"seed": seed, **weights}), "eval", study.episodes, tests]
-        scoring.append(Cell(labels | {"method": method, "seed": seed}, cells.assess, given))
+        plays = TESTED.get(name, 0) * (2 * len(tests) - 1)  # a test with skills also plays their sources
+        scoring.append(Cell(labels | {"method": method, "seed": seed}, cells.assess, given, plays=plays))
     grid.run("scores", scoring)
 
 

@@ -5,9 +5,10 @@ from experiments.command import experiment, run
 
 def main() -> None:
     given = experiment("fair_evaluation", "studies", "methods", "seeds", "model", "jobs")
-    from experiments.fair_evaluation.tables import fill
+    from experiments.fair_evaluation.tables import cells_at_a_time, fill
+    from experiments.planning import carry_out
 
-    fill(given)
+    carry_out(fill, given, jobs=cells_at_a_time())
 
 
 if __name__ == "__main__":

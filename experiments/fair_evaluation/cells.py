@@ -58,7 +58,7 @@ def is_lured(task: Twisted, episode: esopt.Episode) -> bool:
 
 
 def train_and_probe(folder: Path, *arguments: str) -> list[Row]:
-    return train(folder, *arguments) + probe(folder, f"run_dir={folder}")
+    return train(folder, *arguments) + probe(folder, f"run_dir={folder}", "workers=1")  # which holds the model
 
 
 def train_on_horizons(folder: Path, *arguments: str) -> list[Row]:

@@ -9,15 +9,20 @@ from experiments.settings import TUNING_SEED, VALIDATION, Settings, as_arguments
 from experiments.training import train
 
 STUDIES = ("base", "short", "long", "mixed")
+PROBED = 10 * 256  # episodes
 TABLE = "fair_evaluation"
 TWO_CELLS_BYTES = 24 * 10**9  # if both are of GRPO
 
 
-def fill(given: Arguments) -> None:
-    protocol, grid = SCALES[given["scale"]], Grid.of(given, jobs=2 if host_memory()[0] > TWO_CELLS_BYTES else 1)
+def cells_at_a_time() -> int:
+    return 2 if host_memory()[0] > TWO_CELLS_BYTES else 1
+
+
+def fill(given: Arguments, grid: Grid) -> None:
+    protocol = SCALES[given["scale"]]
     studies, methods = given.among("studies", STUDIES) or STUDIES, given.among("methods", METHODS) or METHODS
     seeds = given.numbers("seeds", 0, TUNING_SEED - 1) or protocol.seeds
-    grid.check_hardware()
+    grid.check_ready()
     model: Settings = {"model.name": given["model"]} if given["model"] else {}
 
     chosen = [cell(protocol, "base", "es", 0, model)] if "base" in studies else []
@@ -52,4 +57,9 @@ def cell(protocol: Study, study: str, method: str, seed: int, model: Settings, t
         settings |= protocol.tuning_settings | VALIDATION | {"eval.every": 0}
     labels = {"study": study, "model": settings["model.name"], "method": "" if study == "base" else method}
     work = {"base": cells.probe, "tuning": train, "short": cells.train_and_probe}.get(study, cells.train_on_horizons)
-    return Cell(labels | {"setting": label(tuned or {}), "seed": seed}, work, as_arguments(settings))
+    return Cell(
+        labels | {"setting": label(tuned or {}), "seed": seed},
+        work,
+        as_arguments(settings),
+        plays=PROBED if study == "base" else None,
+    )

@@ -4,10 +4,11 @@ from experiments.command import experiment, run
 
 
 def main() -> None:
-    given = experiment("heuristics", "problems", "methods", "budgets", "seeds", "model", "noise", plan="false")
+    given = experiment("heuristics", "problems", "methods", "budgets", "seeds", "model", "noise")
     from experiments.heuristics.tables import fill
+    from experiments.planning import carry_out
 
-    fill(given)
+    carry_out(fill, given)
 
 
 if __name__ == "__main__":

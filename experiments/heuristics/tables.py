@@ -11,17 +11,18 @@ from experiments.heuristics.problem import load_problem
 from experiments.heuristics.protocol import SCALES, Study
 from experiments.heuristics.scoring import Scorer
 from experiments.heuristics.settings import METHODS, Settings
+from experiments.settings import as_arguments
 
 
-def fill(given: Arguments) -> None:
-    plan, grid = given.flag("plan"), Grid.of(given)
+def fill(given: Arguments, grid: Grid) -> None:
     searches = _narrowed(SCALES[grid.scale], given).searches()
     problems = {problem: load_problem(problem) for problem in {settings.problem for settings in searches}}
+    if grid.is_listing:
+        grid.run("progress", [Cell(_labels(one), cells.search, [one], like=_as_a_run(one)) for one in searches])
+        return
     total = sum(step.size for settings in searches for step in settings.steps())
     print(f"{len(searches)} searches, with {total:,} candidates in all.", flush=True)
-    if plan:
-        return
-    grid.check_hardware()
+    grid.check_ready()
     with Scorer(problems[searches[0].problem]):  # with no sandbox, say so before a model loads
         fingerprints = {key: problem.fingerprint() for key, problem in problems.items()}
 
@@ -48,6 +49,20 @@ def _narrowed(study: Study, given: Arguments) -> Study:
     noise = given.one_of("noise", ("shared", "independent")) if given["noise"] else study.settings.noise
     settings = replace(study.settings, model=given["model"] or study.settings.model, noise=noise)
     return Study(settings, (replace(study.blocks[0], **lists),) if lists else study.blocks)
+
+
+def _as_a_run(settings: Settings) -> list[str]:
+    """For a plan. Unperturbed candidates share a batch, as low-rank members do. Scoring the programs is not counted."""
+    steps, perturbs = settings.steps(), METHODS[settings.method].perturbs
+    sizes = {"es.generations": len(steps), "es.population": max(step.size for step in steps), "es.batch": 1}
+    named = {
+        "model.name": settings.model,
+        "task": "custom",
+        "task.env": "Heuristics",
+        "eval.episodes": 1,
+        "eval.every": 0,
+    }
+    return as_arguments({**sizes, **named, "es.noise": settings.noise if perturbs else "low_rank"})
 
 
 def _labels(settings: Settings) -> Row:

@@ -10,8 +10,9 @@ def main() -> None:
     blank = ("tasks", "methods", "seeds", "model", "data", *ANALYST)
     given = experiment("math_docvqa", *blank, skills="true", samples=os.environ.get("ESOPT_TEST_DATA", ""))
     from experiments.math_docvqa.tables import fill
+    from experiments.planning import carry_out
 
-    fill(given)
+    carry_out(fill, given)
 
 
 if __name__ == "__main__":

@@ -9,17 +9,21 @@ import esopt
 from experiments.command import Arguments
 from experiments.grid import Cell, Grid, Row
 from experiments.math_docvqa import cells, data
-from experiments.math_docvqa.protocol import COMPARED, METHODS, SCALES, TESTS, Study, arguments_of
+from experiments.math_docvqa.protocol import COMPARED, METHODS, SAMPLES, SCALES, TESTS, Study, arguments_of
 from experiments.settings import Settings
 from experiments.skills import Endpoint
 from experiments.skills.options import endpoint
 
+TESTED, TRAINING_PROBLEMS = 130 * SAMPLES, 400  # of Math, the larger task
 
-def fill(given: Arguments) -> None:
+
+def fill(given: Arguments, grid: Grid) -> None:
     scale, methods, with_skills = given["scale"], given.among("methods", METHODS) or COMPARED, given.flag("skills")
-    seeds, grid = given.numbers("seeds") or (0,), Grid.of(given)
+    seeds = given.numbers("seeds") or (0,)
     analyst, files = endpoint(given, grid.runs / "cache"), _files(given, grid)
-    grid.check_hardware()
+    grid.check_ready()
+    if analyst and not grid.is_listing:
+        analyst.check()
 
     for task in files:
         study = SCALES[scale][task]
@@ -51,7 +55,9 @@ def _files(given: Arguments, grid: Grid) -> dict[str, dict[str, Path]]:
         if names and sampled:
             data.from_samples(task, given.path("samples"), folder)
         files = {name: folder / task / f"{name}.jsonl" for name in names}
-        if absent := [files[name] for name in names[:3] if not files[name].exists()]:
+        if grid.is_listing:
+            found[task] = {}
+        elif absent := [files[name] for name in names[:3] if not files[name].exists()]:
             message = f"{task} needs {absent[0]}. To download it: python -m experiments.math_docvqa.data"
             if given["tasks"] or not small:
                 raise esopt.EsoptError(message)
@@ -77,10 +83,14 @@ class Plan:
         """The weights as training left them, and then the same with a skill. Co-evolution has its own already."""
         tests = {name: str(self.files[name]) for name in TESTS[self.task] if name in self.files} or {self.task: ""}
         plain = [self._job(method, seed, run), tests, self.study.problems]
-        found = [Cell(self._labels(method, seed, method == "coevolution"), cells.assess, [*plain, None, None])]
+        found = [
+            Cell(self._labels(method, seed, method == "coevolution"), cells.assess, [*plain, None, None], plays=TESTED)
+        ]
         if with_skills and method != "coevolution":
+            how = self.study.distilling
+            for_skill = how.candidates * TESTED + (0 if run else how.base_samples * TRAINING_PROBLEMS)
             distilled = [*plain, self.study.distilling, self.analyst]
-            found.append(Cell(self._labels(method, seed, True), cells.assess, distilled))
+            found.append(Cell(self._labels(method, seed, True), cells.assess, distilled, plays=TESTED + for_skill))
         return found
 
     def _job(self, method: str, seed: int, run: Path | None = None) -> cells.Job:

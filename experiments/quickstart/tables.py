@@ -11,6 +11,8 @@ from experiments.settings import as_arguments
 def fill(given: Arguments) -> None:
     if given["scale"] not in SCALES:
         raise EsoptError("The quickstart is in no paper, so scale must be desk or smoke.")
+    if given.flag("plan"):
+        raise EsoptError("The quickstart has no grid at a paper's scale to plan. For one run of it: esopt plan")
     tables = {name: SCALES[given["scale"]][name] for name in given.among("tables", SCALES[given["scale"]])}
     chosen = given.among("contenders", [name for contenders in tables.values() for name in contenders])
     for table, contenders in tables.items():

@@ -104,6 +104,13 @@ class Endpoint(Model):
     def identity(self) -> Any:
         return [self.url.rstrip("/"), self.model, self.options]
 
+    def check(self) -> None:
+        """Ask one short question now, so that a wrong address or key does not show only after hours of training."""
+        try:
+            self.generate([[{"role": "user", "content": "Say yes."}]], 0, lambda *_: None)
+        except ConnectionError as error:
+            raise EsoptError(f"The endpoint does not answer: {error}") from None
+
     def generate(self, prompts: list[Prompt], seed: int, keep: Keep) -> None:
         import openai
 

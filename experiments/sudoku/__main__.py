@@ -4,12 +4,11 @@ from experiments.command import experiment, run
 
 
 def main() -> None:
-    given = experiment(
-        "sudoku", "tables", "methods", "horizons", "populations", "seeds", "noises", "jobs", plan="false"
-    )
+    given = experiment("sudoku", "tables", "methods", "horizons", "populations", "seeds", "noises", "jobs")
+    from experiments.planning import carry_out
     from experiments.sudoku.tables import fill
 
-    fill(given)
+    carry_out(fill, given, jobs=8)
 
 
 if __name__ == "__main__":

@@ -9,16 +9,17 @@ import esopt
 from experiments.command import Arguments
 from experiments.grid import Cell, Grid, Row
 from experiments.settings import TUNING_SEED, UNFILTERED, VALIDATION, Settings, as_arguments, best, label
-from experiments.sudoku import cells, cost, probes, starting_model
+from experiments.sudoku import cells, probes, starting_model
 from experiments.sudoku.protocol import ES_METHODS, LARGE_BASE, METHODS, SCALES, Study, settings_of
 from experiments.training import train
 
 TABLES = ("horizons", "populations", "landscapes", "variance")
+TEST_EPISODES = 96  # in the paper's presets
 USEFUL_SUCCESS = (0.05, 0.70)
 
 
-def fill(given: Arguments) -> None:
-    name, plan, grid = given["scale"], given.flag("plan"), Grid.of(given, jobs=8)
+def fill(given: Arguments, grid: Grid) -> None:
+    name = grid.scale
     wanted, methods = given.among("tables", TABLES) or TABLES, given.among("methods", METHODS) or METHODS
     study = SCALES[name]
     study = replace(
@@ -31,12 +32,7 @@ def fill(given: Arguments) -> None:
     if name != "paper":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the other scales' models are too small to gain from a GPU
     tables = Tables(study, methods)
-    if name == "paper":
-        horizons = study.horizons
-    elif plan:
-        raise esopt.EsoptError("plan=true is for scale=paper. The other scales choose their grid as they run.")
-    else:
-        horizons = _prepare(grid, tables)
+    horizons = study.horizons if name == "paper" else _prepare(grid, tables)
 
     middle = horizons[len(horizons) // 2]
     every = horizons if study.horizons else tuple(range(1, horizons[-1] + 1))
@@ -46,14 +42,9 @@ def fill(given: Arguments) -> None:
         "landscapes": tables.landscapes(horizons),
         "variance": tables.variance(every),
     }
-    planned = {table: planned[table] for table in wanted}
-    if name == "paper":
-        print(cost.describe(planned))
-        if plan:
-            return
-    grid.check_hardware()
-    for table, chosen in planned.items():
-        grid.run(table, chosen)
+    grid.check_ready()
+    for table in wanted:
+        grid.run(table, planned[table])
     grid.stop_on_failures()
 
 
@@ -140,8 +131,8 @@ class Tables:
                 more: Settings = {"seed": seed, **({"es.noise": noise} if noise else {})}
                 more |= {"sampling.temperature": 0.0} if method == "base_greedy" else {}
                 labels = {"model": model, "method": method, "noise": noise, "horizon": horizon, "seed": seed}
-                work = cells.score if method.startswith("base") else train
-                found.append(Cell(labels, work, self.arguments(model, method, horizon, more)))
+                work, plays = (cells.score, TEST_EPISODES) if method.startswith("base") else (train, None)
+                found.append(Cell(labels, work, self.arguments(model, method, horizon, more), plays=plays))
         return found
 
     def populations(self, horizon: int) -> list[Cell]:
@@ -157,14 +148,23 @@ class Tables:
         reach, points, episodes = self.study.landscape
         more: Settings = {"eval.episodes": episodes}
         return [
-            Cell(self._labels(h), probes.landscape, [reach, points, *self.arguments(self.model, "base", h, more)])
+            Cell(
+                self._labels(h),
+                probes.landscape,
+                [reach, points, *self.arguments(self.model, "base", h, more)],
+                plays=points**2 * episodes,
+            )
             for h in horizons
         ]
 
     def variance(self, horizons: tuple[int, ...]) -> list[Cell]:
         """The policy gradient is that of the distribution that is sampled, so no filter or penalty may come between."""
         more = UNFILTERED | {"eval.episodes": self.study.variance_episodes}
-        return [Cell(self._labels(h), probes.variance, self.arguments(self.model, "esopt", h, more)) for h in horizons]
+        plays = 10 * self.study.variance_episodes  # each member plays alone, and each gradient takes a backward pass
+        return [
+            Cell(self._labels(h), probes.variance, self.arguments(self.model, "esopt", h, more), plays=plays)
+            for h in horizons
+        ]
 
     def _labels(self, horizon: int) -> Row:
         return {"model": self.model, "horizon": horizon, "seed": 0}

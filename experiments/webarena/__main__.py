@@ -8,9 +8,10 @@ def main() -> None:
     given = experiment(
         "webarena", "tasks", "methods", "seeds", "model", "train", "validation", "eval", *JUDGE, *ANALYST, skills="true"
     )
+    from experiments.planning import carry_out
     from experiments.webarena.tables import fill
 
-    fill(given)
+    carry_out(fill, given)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """One Chromium for each worker process, and in it a tab with cookies and storage of its own for each episode."""
 
+import logging
 import os
 import shutil
 import subprocess
@@ -17,6 +18,8 @@ from playwright.sync_api import Browser, Error, Page, Playwright, Request, Respo
 
 from esopt import EsoptError, let_outlive
 from experiments.webarena.actions import Action
+
+log = logging.getLogger("esopt.webarena")
 
 QUIET_FLAGS = (
     "--disable-background-networking",
@@ -65,6 +68,12 @@ class Chromium:
         rules = ", ".join([*(f"MAP {server} {server}" for server in self.servers), "MAP * ~NOTFOUND"])
         return [*QUIET_FLAGS, "--no-proxy-server", f"--host-resolver-rules={rules}"]
 
+    @contextmanager
+    def briefly(self) -> Iterator[Browser]:
+        """For a check in a process that plays no episodes."""
+        with sync_playwright() as playwright:
+            yield playwright.chromium.launch(executable_path=self.program, args=self.flags)
+
     def running(self) -> Browser:
         """Started when first needed, and again after a crash. It exits when its pipe to this process closes."""
         if self not in _browsers or not _browsers[self].is_connected():
@@ -90,6 +99,11 @@ def _playwright() -> Playwright:
 def server_of(url: str) -> str:
     parts = urlsplit(url)
     return parts.netloc.lower() + ("" if ":" in parts.netloc else ":443" if parts.scheme == "https" else ":80")
+
+
+@cache
+def _report_blocked(server: str) -> None:
+    log.warning(f"A page asked for {server}, which is blocked. If your sites need it, add it to WA_OTHER_SERVERS.")
 
 
 def settle(page: Page, pause: float) -> None:
@@ -237,6 +251,13 @@ class Tab:
 
     def _failed(self, request: Request) -> None:
         ours = server_of(request.url) in self.chromium.servers
+        if (
+            self.chromium.servers
+            and not ours
+            and request.url.startswith("http")
+            and not request.is_navigation_request()
+        ):
+            _report_blocked(server_of(request.url))
         if request in self._loading and ours and request.failure != "net::ERR_ABORTED":
             self._outage = f"{request.url} did not load: {request.failure}"
         self._loading.discard(request)

@@ -22,9 +22,9 @@ def clean(text: str) -> str:
 
 
 def includes(text: str, reference: str) -> bool:
-    """A single word must be a word of the text, so that 0 is not found in 10."""
+    """A single word must be a word of the text, or a part of one between slashes, so that 0 is not found in 10."""
     text, options = clean(text), map(clean, reference.split(OR))
-    return any(option in text and (len(_words(option)) != 1 or option in _words(text)) for option in options)
+    return any(option in text and (len(_words(option)) != 1 or option in _words_and_parts(text)) for option in options)
 
 
 def _words(text: str) -> list[str]:
@@ -33,6 +33,10 @@ def _words(text: str) -> list[str]:
     # As nltk.word_tokenize, without the list of abbreviations that it would have to download.
     sentences = nltk.tokenize.PunktSentenceTokenizer().tokenize(text)
     return [word for sentence in sentences for word in nltk.tokenize.NLTKWordTokenizer().tokenize(sentence)]
+
+
+def _words_and_parts(text: str) -> set[str]:
+    return {part for word in _words(text) for part in (word, *word.split("/"))}
 
 
 def url_matches(url: str, check: Record) -> bool:
@@ -94,17 +98,14 @@ class Evaluation:
             text = _evaluate(page, locator)
         else:
             text = page.content()
-        required = dict(target["required_contents"])
-        if "fuzzy_match" in required:  # on a page, the parts are judged together
-            required["fuzzy_match"] = ", ".join(_listed(required["fuzzy_match"]))
-        return self._matches(text, required)
+        return self._matches(text, target["required_contents"])
 
     def _matches(self, text: str, required: Record) -> bool:
         exact, included, judged = (_listed(required.get(kind, [])) for kind in MATCHES)
         return (
             all(clean(text) == clean(reference) for reference in exact)
             and all(includes(text, reference) for reference in included)
-            and all(self._judged(text, reference) for reference in judged)
+            and (not judged or self._judged(text, ", ".join(judged)))
         )
 
     def _judged(self, text: str, reference: str) -> bool:

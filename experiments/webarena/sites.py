@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import requests
-from playwright.sync_api import Error, Page
+from playwright.sync_api import Browser, Error, Page
 
 from esopt import EsoptError, let_outlive
 from experiments.webarena.browser import LOAD, UNAVAILABLE, SiteDown, server_of, visit
@@ -91,6 +91,22 @@ class Sites:
             secret.wait_for(state="hidden")  # a refused login brings the form back
         except Error:
             raise SiteDown(f"Could not log in to {site} as {user} at {page.url}.") from None
+
+    def check_logins(self, browser: Browser) -> None:
+        """Episodes share an account, many at a time. By default, Magento's admin ends a session when another begins."""
+        for site in ACCOUNTS.keys() & self.urls.keys():
+            with browser.new_context() as first, browser.new_context() as second:
+                try:
+                    for context in (first, second):
+                        self.log_in(context.new_page(), site)
+                    visit(page := first.pages[0], page.url)
+                except SiteDown as error:
+                    raise EsoptError(str(error)) from None
+                if page.locator("input[type=password]:visible").count():
+                    raise EsoptError(
+                        f"A second login to {site} ends the first, so episodes would log each other out. For Magento, "
+                        "run `bin/magento config:set admin/security/admin_account_sharing 1`, also after each reset."
+                    )
 
     def _complaint(self, name: str) -> str | None:
         try:

@@ -56,6 +56,9 @@ class WebTask(esopt.UserCodeTask):
     def restore(self) -> None:
         """Undo what episodes have changed."""
 
+    def check_logins(self) -> None:
+        """Refuse sites on which episodes cannot be logged in side by side."""
+
 
 class MiniWoB(WebTask):
     """The seed picks one of `task.args.tasks`, in turn, and its instance."""
@@ -127,6 +130,11 @@ class WebArena(WebTask):
 
     def restore(self) -> None:
         self.sites.reset()
+
+    def check_logins(self) -> None:
+        if any(task.get("require_login", True) for tasks in self.tasks.values() for task in tasks):
+            with self.chromium.briefly() as browser:
+                self.sites.check_logins(browser)
 
     def factory(self, problem: esopt.Problem) -> Callable[[], WebEpisode]:
         task = self.sites.placed(self.tasks[problem.split][problem.seed])

@@ -11,7 +11,7 @@ import esopt
 from esopt import read_rows
 from esopt.tasks.episode import Episode, Turn
 from experiments.command import ROOT
-from experiments.sudoku import cost, probes
+from experiments.sudoku import probes
 from experiments.sudoku.protocol import METHODS, SCALES
 from experiments.sudoku.tables import Tables, useful_horizons
 from tests.support import tiny
@@ -80,7 +80,6 @@ def test_the_paper_grid_has_the_published_settings(paper):
         elif method != "base":
             assert (config.method, rl.temperature) == (method.partition("_")[0], 0.7 if method == "grpo_a" else 1)
             assert (rl.group, rl.batch, rl.learning_rate, rl.clip, rl.kl) == (8, 32, 1e-6, 0.2, 1e-3)
-    assert cost.flops(cells["-4B", "esopt", 15]) == pytest.approx(9.4e18, rel=0.01)  # the paper's Table 2
 
     table_6 = [esopt.configure(*cell.arguments) for cell in paper.populations(15)]
     assert {(c.model.name[-2:], c.es.population) for c in table_6} == set(product(("4B", "9B"), (8, 16)))

@@ -9,8 +9,10 @@ import shutil
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import psutil
@@ -192,8 +194,45 @@ def test_the_splits_are_the_papers_and_every_task_can_be_scored(monkeypatch, tmp
         data.splits(tmp_path)
 
 
+def test_an_answer_made_from_its_reference_passes_every_test_task():
+    """The judge accepts an answer that holds all of the reference, and is asked once for a list."""
+    asked = []
+    judge = SimpleNamespace(accepts=lambda _, reference, answer: asked.append(reference) or reference in answer)
+    checked = [task for task in data.splits()["eval"] if task["eval"]["eval_types"] != ["program_html"]]
+    for chosen in checked:
+        check = chosen["eval"] | {"eval_types": [k for k in chosen["eval"]["eval_types"] if k != "program_html"]}
+        references = (check["reference_answers"] or {}) if "string_match" in check["eval_types"] else {}
+        parts = [part for value in references.values() for part in ([value] if isinstance(value, str) else value)]
+        reply = ", ".join(part.split(" |OR| ")[0] for part in parts)
+        page = SimpleNamespace(url=(check["reference_url"] or "").split(" |OR| ")[0])
+        evaluation, before = Evaluation(chosen | {"eval": check}, None, judge, 0), len(asked)
+        assert evaluation.passed(page, reply), (chosen["task_id"], reply)
+        assert len(asked) - before <= 1
+        assert not evaluation.passed(SimpleNamespace(url="http://elsewhere"), ""), chosen["task_id"]
+    assert len(checked) > 100
+
+
+def test_logins_that_end_each_other_are_refused(arena, site):
+    chosen = arena(task("Stay", login=True, reference_url="__SHOPPING__"))
+    with ThreadPoolExecutor(1) as thread:  # this one may have Playwright's event loop
+        thread.submit(chosen.check_logins).result()
+        site.shares_account = False
+        with pytest.raises(esopt.EsoptError, match="second login to shopping ends the first"):
+            thread.submit(chosen.check_logins).result()
+
+
+def test_a_blocked_server_is_named(arena, site, capfd):
+    chosen = arena(task("Look", "/map", reference_url="__SHOPPING__"))
+    with chosen.environments() as environments:
+        session = environments.open(chosen.factory(esopt.Problem("eval", 0)), 0)
+        session.advance().result()
+        environments.close(session)
+    assert f"asked for {site.other.url.removeprefix('http://')}" in capfd.readouterr().err and not site.other.requests
+
+
 def test_words_and_addresses_match_as_in_the_papers_runtime():
     assert includes('"It costs $65.32. Really."', "65.32") and includes("There are 3.", "65 |OR| 3")
+    assert includes("primer/design", "design") and includes("https://bookshop.org/", "bookshop.org")
     assert not includes("10 orders", "0") and not includes("914km", "914")
     assert includes("at de fer coffee & teas", "De Fer Coffee & Tea")
     check = {"reference_url": "http://a/f/x |OR| http://a/f/y/"}
@@ -254,7 +293,7 @@ def test_the_page_is_shown_as_a_person_sees_it(play, arena):
         ({"exact_match": "Blue Mug"}, "'blue mug'", "a blue mug"),
         ({"must_include": ["mug", "2"]}, "2 of each mug.", "12 of each mug."),
         ({"must_include": "mug"}, "A mug", "g u m"),
-        ({"fuzzy_match": ["mug", "jug"]}, "A mug and a jug", "A mug"),
+        ({"fuzzy_match": ["mug", "jug"]}, "A mug, jug and cup", "A mug"),
         ({"fuzzy_match": "N/A"}, "There is no stock", "A mug"),
         ({"fuzzy_match": "N/A"}, "n/a", ""),
     ],

@@ -16,6 +16,7 @@ PAGES = {
         <a href="{elsewhere}">Partner</a>""",
     "/review": """<form method="post" action="/review" onsubmit="return confirm('Sure?')"><input name="text">
         <select name="stars"><option>One star</option><option>Five stars</option></select></form>""",
+    "/map": """<img src="{elsewhere}/tile.png">""",
     "/hang": """<button onclick="navigator.sendBeacon('/spinning'); for (;;);">Spin</button>""",
     "/widgets": """<style>#tip {{display: none}} a:hover + #tip {{display: block}}</style>
         <p style="display: none">gone</p><p style="visibility: hidden">unseen</p><script>"code"</script>
@@ -37,6 +38,7 @@ class Site(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url, self.elsewhere = f"http://127.0.0.1:{self.server_port}", elsewhere
         self.reviews, self.requests, self.rulings = [], [], []
+        self.logins, self.shares_account = 0, True  # if not, only the latest login is valid
         self.verdict = None  # the judge's reply or status. None: it looks for the reference in the answer
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
@@ -48,7 +50,7 @@ class Site(ThreadingHTTPServer):
         """Tests kill the browser in mid-request."""
 
     def chat(self, messages):
-        system, material = messages[0]["content"], messages[1]["content"]
+        system, material = messages[0]["content"], messages[-1]["content"]
         if "<reference>" in material:
             self.rulings.append(messages)
             _, reference, answer = re.findall(r"(?s)<\w+>(.*?)</", material)
@@ -69,7 +71,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send(json.dumps({"items": [{"increment_id": "000000007"}]}))
         elif path.startswith("/rest/"):
             self.send(json.dumps([{"nickname": text, "ratings": [{"percent": 100}]} for text, _ in site.reviews]))
-        elif "login" in path:
+        elif "login" in path or not (site.shares_account or f"emma{site.logins}" in self.headers.get("Cookie", "")):
             self.send(LOGIN)
         elif path == "/busy":
             self.send("Try later", 503)
@@ -92,7 +94,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send("")
         elif self.path == "/login":
             right = form == {"user": "emma.lopez@gmail.com", "password": "Password.123"}
-            self.send("", 303, {"Location": "/", "Set-Cookie": "user=emma"} if right else {"Location": "/login"})
+            site.logins += 1
+            cookie = f"user=emma{site.logins}"
+            self.send("", 303, {"Location": "/", "Set-Cookie": cookie} if right else {"Location": "/login"})
         elif self.path == "/review":
             site.reviews.append((form["text"], form["stars"]))
             self.send("", 303, {"Location": "/f/shop/12/comment/3"})

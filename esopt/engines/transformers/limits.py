@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 
 RUNTIME_BYTES = {"cuda": 600_000_000, "cpu": 1_000_000_000}  # CUDA's context; Python with its libraries
 CACHE_SHARE, PREFILL_SHARE = 0.7, 0.13  # of the memory that the weights leave. The rest is slack in the cache.
-PREFILL_BYTES = 560_000_000  # the activations of a pass that is large enough to fill a GPU
-PRICE_OF_TIME = 45e9  # bytes: a hundredth of the time is worth 0.45 GB
+PREFILL_BYTES = 500_000_000  # the activations of a pass that is large enough to fill a GPU
+PRICE_OF_TIME = 36e9  # bytes: a hundredth of the time is worth 0.36 GB
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Starts vLLM's engine with the arguments that training needs."""
 
+import logging
 import os
 from dataclasses import fields
 from importlib.util import find_spec
@@ -10,6 +11,9 @@ from esopt.engines.checkpoint import Checkpoint
 from esopt.engines.transformers.engine import MEMBERS_PER_BATCH
 from esopt.errors import EsoptError
 
+log = logging.getLogger(__name__)
+
+LEAST_VISIBLE_SIGMA = 2**-9  # half the gap below 1 in bfloat16
 ENVIRONMENT = {  # unless the user has set them
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",  # an engine spans one machine, so nothing need listen beyond it
@@ -32,9 +36,10 @@ def start_vllm(checkpoint: Checkpoint, config: Config) -> Any:
     if current_platform.device_type != checkpoint.device.type:
         built_for = current_platform.device_type or "no device of this machine"
         raise EsoptError(f"The model is to run on the {checkpoint.device.type}, and this vLLM is for {built_for}.")
+    _warn_of_differences(checkpoint, config)
     usual = {
         "max_num_seqs": config.batch.rows,
-        "max_model_len": config.sampling.max_context,
+        "max_model_len": config.sampling.max_context or -1,  # -1: the most that fits
         "kv_cache_memory_bytes": config.batch.cache_gb and int(config.batch.cache_gb * 1e9),
         "gpu_memory_utilization": 0.85,  # leaves room for the noise table and one tensor on its way in
         "enable_prefix_caching": True,
@@ -66,6 +71,16 @@ def start_vllm(checkpoint: Checkpoint, config: Config) -> Any:
         return LLMEngine.from_engine_args(EngineArgs(**arguments), UsageContext.LLM_CLASS)
     except (ValueError, RuntimeError) as error:
         raise EsoptError(f"vLLM did not start. Its arguments are set as vllm.NAME=value.\n{error}") from error
+
+
+def _warn_of_differences(checkpoint: Checkpoint, config: Config) -> None:
+    """With these settings, which the paper's presets have, the run is another experiment than on transformers."""
+    if config.sampling.presence_penalty:
+        log.warning("On vLLM, sampling.presence_penalty covers only the reply. The paper's also covers the prompt.")
+    es = config.es
+    perturbs_norms = es.parameters == "all" or (es.parameters == "auto" and es.noise != "low_rank")
+    if perturbs_norms and checkpoint.dtype_name == "bfloat16" and es.sigma < LEAST_VISIBLE_SIGMA:
+        log.warning(f"On vLLM in bfloat16, most noise of es.sigma={es.sigma:g} on a weight near 1 is lost to rounding.")
 
 
 def _adapter_arguments(checkpoint: Checkpoint, config: Config, arguments: dict[str, Any]) -> dict[str, Any]:
