@@ -98,7 +98,14 @@ def against(study: pd.DataFrame, axis: str) -> Figure | None:
     if len(set(column(rows, x))) < 2:
         return None
     rows, unit = rows.sort_values(x), 1e9 if axis == "model" else 1
-    figure, (memory, seconds) = panels(2, f"One generation, timed once: {_origin(rows)}", sharey=False)
+    first = rows.iloc[0].dropna()
+    held = [
+        _name(first[key]) if key == "model" else f"{key} {first[key]:.0f}"
+        for key in AXES
+        if key != axis and key in first
+    ]
+    title = f"One generation at {' and '.join(held)}, timed once\n{_origin(rows)}"
+    figure, (memory, seconds) = panels(2, title, sharey=False)
     for method, (name, colour) in METHODS.items():
         if not (own := where(rows, method=method, status="measured")).empty:
             memory.plot(own[x] / unit, own["peak_memory_bytes"] / 1e9, "o-", color=colour, label=name)

@@ -73,7 +73,7 @@ def following(tree: Tree | None, backbone: Any) -> Iterator[None]:
 
 def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> tuple[Tensor, None]:
     """In transformers' attention interface: [1, heads, tokens, d] three times -> [1, tokens, heads, d]."""
-    attend = partial(scaled_dot_product_attention, scale=module.scaling)
+    attend: Callable[..., Tensor] = partial(scaled_dot_product_attention, scale=module.scaling)
     trunk, branches = module.tree
     sharing = query.shape[1] // key.shape[1]
 
@@ -102,8 +102,8 @@ def _recur(layer: Any, tree: Tree, hidden_states: Tensor, **_: Any) -> Tensor:
     for start, stop in pairwise(edges):
         output, states[stop] = _recomputed(_delta_net, layer, next(pieces), *states[start])
         outputs.append(output)
-    for (fork, _), piece in zip(tree.branches, pieces, strict=True):
-        state = states[fork]
+    for branch, piece in zip(tree.branches, pieces, strict=True):
+        state = states[branch.fork]
         for stretch in piece.split(STRETCH, 1):
             output, state = _recomputed(_delta_net, layer, stretch, *state)
             outputs.append(output)

@@ -47,10 +47,11 @@ class Plan:
         parts = (
             f"{_gb(high.weights)} of weights, {_gb(high.optimizer)} of training state, {_gb(low.rest, high.rest)} else"
         )
+        disk = high.disk + high.passing_disk
         lines = {
             "GPU memory" if on_gpu else "memory": f"{_gb(*self.memory)}: {parts}",
             "host memory": _gb(high.host) if on_gpu else "",
-            "disk": f"{_gb(high.disk + high.passing_disk)} for the run, and about {_gb(self.model_bytes)} for the model",
+            "disk": f"{_gb(disk)} for the run, and about {_gb(self.model_bytes)} for the model",
             "fewest GPUs": f"{self.fewest_gpus or 'no number is enough'}" if on_gpu else "",
             "a generation": self._duration(low.seconds, high.seconds),
             "the run": self._duration(*self.run_seconds),

@@ -44,8 +44,8 @@ def load(name: str, device: str, fixed_lengths: bool, cpu_dtype: str = "float32"
 
 
 def shape(name: str) -> Any:
-    smaller = {"vocab_size": 1024, "linear_key_head_dim": 4, "linear_value_head_dim": 4} if name == "tiny" else {}
-    return qwen3_5(*SHAPES[name], **smaller)
+    smaller: dict[str, Any] = {"vocab_size": 1024, "linear_key_head_dim": 4, "linear_value_head_dim": 4}
+    return qwen3_5(*SHAPES[name], **smaller if name == "tiny" else {})
 
 
 def _stand_in_tokenizer(size: int) -> Any:
