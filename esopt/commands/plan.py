@@ -24,7 +24,7 @@ TIME_MARGIN, MEASURED_MARGIN = 1.4, 1.15  # the factors by which an estimate may
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     """Each pair is for the shortest replies and for the longest."""
 
     title: str
@@ -72,7 +72,7 @@ def plan(
     reply_tokens: int | None = None,
     measure: bool = False,
     task: Task | None = None,
-) -> Plan:
+) -> RunPlan:
     """For cards of `gpu_gb` gigabytes, or else for this machine. `gpus` counts the processes of a gradient method."""
     validate(config)
     for key, value in {"gpu_gb": gpu_gb, "gpus": gpus, "reply_tokens": reply_tokens}.items():
@@ -117,7 +117,7 @@ def plan(
     if not measure:
         basis += " They leave out the environment's own time, and the turns are those that made-up replies led to."
     where = f"{machine.memory / 1e9:.0f} GB {'GPUs' if machine.device == 'cuda' else 'of CPU memory'}"
-    return Plan(
+    return RunPlan(
         f"method={config.method} on {config.model.name} in {checkpoint.dtype_name}, with {where}",
         machine,
         (costs[0], costs[-1]),

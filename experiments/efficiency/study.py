@@ -35,7 +35,7 @@ OURS = Study(
 )
 
 
-class Cell(NamedTuple):
+class Point(NamedTuple):
     method: str
     model: str
     horizon: int | None
@@ -43,15 +43,15 @@ class Cell(NamedTuple):
     rows: int | None = None
 
 
-def cells_of(study: Study, methods: tuple[str, ...]) -> dict[Cell, list[str]]:
+def cells_of(study: Study, methods: tuple[str, ...]) -> dict[Point, list[str]]:
     """Each with the axes on which it lies."""
     axes = {"horizon": study.horizons, "population": study.populations, "model": study.models}
-    cells: dict[Cell, list[str]] = {}
+    cells: dict[Point, list[str]] = {}
     for axis, values in axes.items():
         for value, method in ((value, method) for value in values for method in methods):
-            base: Any = Cell(method, study.models[0], study.horizons[0], study.populations[0])
+            base: Any = Point(method, study.models[0], study.horizons[0], study.populations[0])
             cells.setdefault(base._replace(**{axis: value}), []).append(axis)
-    largest = Cell("es", study.models[0], study.horizons[0], study.populations[-1])
+    largest = Point("es", study.models[0], study.horizons[0], study.populations[-1])
     return cells | {largest._replace(rows=rows): ["rows"] for rows in study.rows}
 
 
@@ -101,7 +101,7 @@ def fill_study(given: Arguments, is_users: bool) -> None:
         raise EsoptError(f"{failures} of {len(cells)} cells failed.")
 
 
-def _configure(cell: Cell, words: list[str]) -> Any:
+def _configure(cell: Point, words: list[str]) -> Any:
     """Every method plays the same number of episodes."""
     words = [*words, f"model.name={cell.model}", "eval.episodes=1", "eval.every=0"]
     words += [f"task.horizon={cell.horizon}"] if cell.horizon else []

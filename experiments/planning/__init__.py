@@ -11,9 +11,9 @@ def carry_out(fill: Callable[[Arguments, Grid], None], given: Arguments, jobs: i
     """`fill` puts an experiment's cells through a grid. At the paper's scale they are first listed, for a plan."""
     grid, only_plan = Grid.of(given, jobs), given.flag("plan")
     if grid.scale == "paper":
-        from experiments.planning.plan import Plan
+        from experiments.planning.plan import GridPlan
 
-        print(plan := Plan(fill, given), flush=True)
+        print(plan := GridPlan(fill, given), flush=True)
         grid.check_plan = plan.check
     elif only_plan:
         raise esopt.EsoptError("plan=true is for scale=paper. The README gives the minutes of the other scales.")

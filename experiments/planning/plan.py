@@ -51,7 +51,7 @@ class _Listing(Grid):
         """A plan is also for other machines."""
 
 
-class Plan:
+class GridPlan:
     def __init__(self, fill: Callable[[Arguments, Grid], None], given: Arguments) -> None:
         self._runs, listing = given.path("runs"), _Listing.of(given)
         fill(given, listing)
@@ -144,10 +144,14 @@ class Plan:
 
 def _config_of(cell: Cell) -> Any:
     """None for a cell that runs no model."""
-    words = [
-        word for word in cell.like or strings_in(cell.arguments) if "=" in word and not word.startswith("run_dir=")
-    ]
-    return esopt.configure(*as_a_cell(words)) if words else None
+    words = [word for word in cell.like or strings_in(cell.arguments) if "=" in word]
+    return _configured(*(word for word in words if not word.startswith(("run_dir=", "seed=")))) if words else None
+
+
+@cache
+def _configured(*words: str) -> Any:
+    """Most cells differ from another only in their seed."""
+    return esopt.configure(*as_a_cell(words))
 
 
 @cache

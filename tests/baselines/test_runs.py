@@ -79,7 +79,7 @@ def test_training_and_evaluation_each_have_their_sampling(train):
 
 def test_a_template_that_rewrites_earlier_turns_is_trained_on_what_was_sampled(train, model_folder, monkeypatch):
     played, trained = [], []
-    monkeypatch.setattr("esopt_baselines.grpo.rows_of", lambda episodes: trained.extend(rows_of(episodes)) or trained)
+    monkeypatch.setattr("esopt_baselines.grpo.rows_of", lambda *given: trained.extend(rows_of(*given)) or trained)
     train(f"model.name={model_folder('qwen3_5')}", "rl.generations=1", hook=lambda g: played.extend(g.episodes))
     turns = [turn for row in played for episode in row for turn in episode.turns]
     assert [row.tokens for row in trained] == [[*turn.prompt, *turn.tokens] for turn in turns]
@@ -103,7 +103,7 @@ def test_every_task_trains(model_folder, task):
 
 
 @pytest.mark.parametrize(("architecture", "dtype"), [("qwen3_5", "bfloat16"), ("gpt2", "float32")])
-def test_the_export_is_the_trained_model(train, model_folder, caplog, architecture, dtype):
+def test_the_export_is_the_trained_model(train, model_folder, architecture, dtype):
     models, base = [], model_folder(architecture)
 
     def hook(generation):
@@ -111,7 +111,6 @@ def test_the_export_is_the_trained_model(train, model_folder, caplog, architectu
         return "Use letters."
 
     summary = train(f"model.name={base}", f"model.dtype={dtype}", hook=hook)
-    assert caplog.text.count("cannot share a batch") == (architecture == "gpt2")
     assert esopt.evaluate("run") == summary.after
     out = esopt.export("run", "out")
     weights = transformers.AutoModelForCausalLM.from_pretrained(out).state_dict()

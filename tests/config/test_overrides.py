@@ -11,7 +11,7 @@ from esopt.runs.directory import RunDirectory
 def test_another_model_gets_the_quickstarts_sizes_without_its_steps_and_another_task_gets_neither():
     quickstart, other = configure(), configure("model.name=Qwen/Qwen3.5-4B")
     assert quickstart.sampling.max_tokens == configure("task=clues", "task.horizon=5").sampling.max_tokens == 4
-    steps = {"sigma": ESConfig.sigma, "sigma_end": ESConfig.sigma, "alpha": ESConfig.alpha}
+    steps = {"sigma": ESConfig.sigma, "sigma_end": ESConfig.sigma, "alpha": ESConfig.alpha, "parameters": "auto"}
     assert (other.es, other.sampling) == (replace(quickstart.es, **steps), quickstart.sampling)
     for change in ("task=sudoku", "~preset", "preset=null"):
         assert (configure(change).es, configure(change).sampling) == (ESConfig(), SamplingConfig())

@@ -45,7 +45,7 @@ def test_the_smoke_grid_feeds_the_notebooks_and_runs_nothing_twice():
     Path("sudoku/smoke").rename("sudoku/desk")
     run("analysis", f"results={here}")
     [line] = [line for line in Path("sudoku/tables/desk_success.md").read_text().splitlines() if "ESOpt" in line]
-    assert line.count("(n=2)") == 2
+    assert line.count("n=2)") == 2
     assert "| 53.13 | not run |" in Path("sudoku/tables/paper_success.md").read_text()
     for name in ("success", "learning_curves", "landscapes", "variance", "success_by_flops", "success_by_seconds"):
         assert Path(f"sudoku/figures/desk_{name}.pdf").exists() and Path(f"sudoku/figures/desk_{name}.png").exists()

@@ -225,7 +225,7 @@ def test_a_run_of_format_1_gains_its_fingerprints_when_it_next_trains(model_fold
     esopt.train(esopt.configure("run_dir=run", "es.generations=4"))
     lines = list(map(json.loads, Path("run/history.jsonl").read_text().splitlines()))
     assert [bool(line["origin"]) for line in lines] == [True, False, True, False]
-    assert yaml.safe_load(Path("run/config.yaml").read_text())["format"] == 2
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["format"] == 3
     edit("llama/chat_template.jinja", "assistant", "model")
     with pytest.raises(EsoptError, match="template differs"):
         esopt.evaluate("run")
