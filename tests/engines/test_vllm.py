@@ -33,6 +33,13 @@ if not torch.cuda.is_available():
 WIDE = tiny.SIZES | {"hidden_size": 256, "intermediate_size": 96}
 
 
+@pytest.fixture(autouse=True)
+def many_compilations():
+    """vLLM compiles its log-probabilities anew for each dtype and size, and these tests have more than any one run."""
+    with torch._dynamo.config.patch(recompile_limit=64):
+        yield
+
+
 @pytest.fixture(scope="module")
 def wide_folder(tmp_path_factory):
     def folder(architecture, **settings):
@@ -68,6 +75,7 @@ def disagreement(monkeypatch, seen):
     monkeypatch.setattr("esopt.engines.vllm.decoder.SamplingParams", partial(SamplingParams, logprobs=5))
 
     def compare(vllm, plain, member, prompt, other=...):
+        vllm.capacity(member)  # which may try out adapters first
         outputs, step = [], vllm.llm.step
         with monkeypatch.context() as patch:
             patch.setattr(vllm.llm, "step", lambda: [outputs.append(output) or output for output in step()])
@@ -220,13 +228,13 @@ class TestPretrained:
         pair[0].checksum()  # restores the weights
         assert obstacle_to_training(model, tensors) is None
         assert "cannot load" in obstacle_to_training(model, {"model.extra.weight": torch.ones(1)})
-        layer = model.model.layers[0].mlp.down_proj
+        layer = model.model.layers[0].mlp.down_proj.base_layer  # inside its adapters
         layer.weight.data.copy_(layer.weight.flip(0))
         assert "repacks them" in obstacle_to_training(model, tensors)
         layer.weight.data.copy_(layer.weight.bfloat16()).mul_(1 + 1e-6)  # float32 in vLLM, and rounded in the master
         assert obstacle_to_training(model, {name: tensor.bfloat16() for name, tensor in tensors.items()}) is None
         monkeypatch.setattr(layer, "weight", torch.nn.Parameter(torch.empty(0)))  # what a stock CPU build leaves
-        assert "prepacks model.layers.0.mlp.down_proj.weight" in obstacle_to_training(model, tensors)
+        assert "prepacks model.layers.0.mlp.down_proj.base_layer.weight" in obstacle_to_training(model, tensors)
 
 
 @pytest.mark.parametrize(("architecture", "rank"), [("qwen3", 3), ("gemma2", 1), ("granite", 1)])
