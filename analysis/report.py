@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from analysis import RESULTS
 from analysis.data import meaningful_interval
 
-BANDS = "the mean with its 95% interval, or each run as a cross where that interval is impossible"
+BANDS = "means with 95% intervals, or else a cross for each run"
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",

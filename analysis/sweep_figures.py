@@ -91,6 +91,7 @@ def score_against_cost(runs: pd.DataFrame) -> Figure | None:
             style = {"label": plain(setting), "marker": "osD^v"[index // 10 % 5], "linestyle": ""}
             draw_means(axes, [np.mean(cost.values(own))], [scored.values(own)], scored.bounds, **style)
         axes.set(xlabel=cost.label, xlim=(0, 1.1 * max(cost.values(last)) or None))
+        axes.xaxis.set_major_locator(MaxNLocator(4))
     row[0].set_ylabel(scored.label)
     return _with_room_for_legend(figure)
 
