@@ -19,13 +19,14 @@ from experiments.efficiency import models
 from experiments.efficiency.scripts import ScriptedTask, sudoku
 from experiments.results import provenance
 
-MEMBERS, PROBLEMS = 8, 32
+MEMBERS, PROBLEMS = 6, 32
 
 
 def measure(cache_gb: float | None) -> dict[str, Any]:
     torch.manual_seed(0)
     config, (_, tokenizer) = models.shape("tiny"), models.load("tiny", "cpu", fixed_lengths=True)
-    config.update({"linear_key_head_dim": 128, "linear_value_head_dim": 128, "num_key_value_heads": 1})
+    config.update({"linear_key_head_dim": 768, "linear_value_head_dim": 768, "head_dim": 32})  # states of 7 MB
+    config.update({"linear_num_key_heads": 1, "linear_num_value_heads": 1})
     model = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
     engine = esopt.TransformersEngine(model, esopt.Chat(tokenizer), esopt.BatchConfig(cache_gb=cache_gb))
     task, before = ScriptedTask([partial(sudoku, turns=1)], PROBLEMS), psutil.Process().memory_info().rss
