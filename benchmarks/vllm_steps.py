@@ -4,7 +4,6 @@ Members run as adapters, and then one at a time. The keys are those of `esopt tr
 """
 
 import sys
-import time
 from contextlib import closing
 from typing import Any
 from unittest.mock import patch
@@ -19,10 +18,10 @@ from experiments.results import provenance
 def measure(config: esopt.Config, engine: Any, path: str) -> dict[str, Any]:
     task, members = esopt.make_task(config.task), esopt.ES(config.es, engine.parameter_count).ask()
     with task.environments() as environments, patch.object(engine.llm, "step", wraps=engine.llm.step) as step:
-        problems, started = task.training_problems(config.seed, 0, config.es.batch), time.perf_counter()
+        problems = task.training_problems(config.seed, 0, config.es.batch)
         esopt.Rollout(engine, task, environments, config.sampling).play(members, problems, config.seed)
     row = {"model": config.model.name, "members": len(members), "problems": len(problems), "path": path}
-    row |= {"steps": step.call_count, "seconds": round(time.perf_counter() - started, 1), "seed": config.seed}
+    row |= {"steps": step.call_count, "seed": config.seed}
     return row | provenance("cuda" if torch.cuda.is_available() else "cpu")
 
 
