@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from esopt.config import Config, EvalConfig, validate
 from esopt.engines.checkpoint import Checkpoint
+from esopt.engines.transformers.engine import MEMBERS_PER_BATCH
 from esopt.errors import EsoptError
 from esopt.io import read_rows
 from esopt.planning.costs import Costs, costs_of
@@ -19,8 +20,8 @@ from esopt.tasks import Task, make_task
 from esopt.training.methods import train
 
 SHORT_REPLY = 8
-SLICE_EPISODES = 32
-TIME_MARGIN, MEASURED_MARGIN = 1.4, 1.15  # the factors by which an estimate may be off
+SLICE_EPISODES = 64
+TIME_MARGIN, MEASURED_MARGIN = 1.5, 1.25  # the factors by which an estimate may be off
 
 
 @dataclass(frozen=True)
@@ -133,8 +134,8 @@ def plan(
 def _measure_slice(config: Config, task: Task) -> tuple[Config, dict[str, float]]:
     """Trains on a part of a generation twice, the first time to warm up. Returns those settings, and the second row."""
     part = copy.deepcopy(config)
-    pairs = max(4, math.ceil(SLICE_EPISODES / (2 * part.es.batch))) if part.es.noise == "low_rank" else 1
-    part.es.population = min(part.es.population, 2 * pairs)
+    # A batch costs more with more members in it, so the slice has all that share one, and fewer problems.
+    part.es.population = min(part.es.population, 2 if part.es.noise == "independent" else MEMBERS_PER_BATCH)
     members = getattr(part.schedule, "group", part.es.population)
     part.schedule.generations, part.schedule.batch = 2, min(part.schedule.batch, math.ceil(SLICE_EPISODES / members))
     part.eval, part.hook = EvalConfig(episodes=1, every=0, split=config.eval.split), None
