@@ -47,7 +47,7 @@ def remedies(config: Config, checkpoint: Checkpoint, work: Work, machine: Machin
     advice += [{"model.dtype": "bfloat16"} | changes for changes in advice if checkpoint.dtype != torch.bfloat16]
     found: dict[int, Remedy] = {}
     for changes in advice:
-        changed, processes = copy.deepcopy(config), Remedy(changes).changes.get(GPUS, machine.processes)
+        changed, processes = copy.deepcopy(config), changes.get(GPUS, machine.processes)
         for key in changes.keys() - {GPUS}:
             *sections, name = key.split(".")
             section = reduce(getattr, sections, changed)
