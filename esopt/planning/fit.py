@@ -43,7 +43,7 @@ def sizes_of(checkpoint: Checkpoint, dtype: torch.dtype | None = None) -> Sizes:
 def remedies(config: Config, checkpoint: Checkpoint, work: Work, machine: Machine) -> list[Remedy]:
     """For each number of GPUs, the first of the method's suggestions with which the run fits."""
     sizes = {"auto": sizes_of(checkpoint), "bfloat16": sizes_of(checkpoint, torch.bfloat16)}
-    advice = [{}, *costs_of(config, sizes["auto"], work, machine).advice]
+    advice: list[dict[str, Any]] = [{}, *costs_of(config, sizes["auto"], work, machine).advice]
     advice += [{"model.dtype": "bfloat16"} | changes for changes in advice if checkpoint.dtype != torch.bfloat16]
     found: dict[int, Remedy] = {}
     for changes in advice:
