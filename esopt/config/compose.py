@@ -15,8 +15,9 @@ from esopt.config.arguments import did_you_mean, parse_arguments
 from esopt.config.fields import Setting, settings_of, validate
 from esopt.config.groups import compose, groups
 from esopt.config.methods import all_methods, find_method, is_read_by
-from esopt.config.schema import QUICKSTART_MODEL, TASKS, Config
+from esopt.config.schema import QUICKSTART_MODEL, Config
 from esopt.config.stored import saved_settings
+from esopt.config.tasks import TASKS
 from esopt.config.values import literal, parse_text, parse_value
 from esopt.errors import EsoptError
 
