@@ -105,7 +105,8 @@ class Population:
     def multiply_transposed(self, name: str, x: Tensor, owners: Owners) -> Tensor:
         """[tokens, rows] -> [tokens, columns], as in GPT-2's layers. For low-rank noise only."""
         left, right = self._factors[name]
-        return self.operations.add_low_rank(x @ self._weights.tensors[name], x, Factors(right, left), owners)
+        y = linear(x, self._weights.tensors[name].T)
+        return self.operations.add_low_rank(y, x, Factors(right, left), owners)
 
     def multiply_stack(self, name: str, x: Tensor, experts: Tensor, ends: Tensor, members: Tensor) -> Tensor:
         """Each row of x by the matrix of its expert and member. Rows are sorted, and expert e's end at `ends[e]`."""
