@@ -10,52 +10,88 @@ from esopt import Config, fields
 class RLConfig:
     """What GRPO and PPO have in common."""
 
-    group: int = fields.number(8, 1, 65_536)  # episodes on each problem
+    group: int = fields.number(8, 1, 65_536)
+    """The number of episodes on each problem."""
     generations: int = fields.free(fields.number(100, 1))
-    batch: int = fields.number(32, 1, 65_536)  # problems a generation
-    temperature: float = fields.positive(1.0)  # in training, these four replace those of `sampling`
+    """The number of rounds of rollouts and updates."""
+    batch: int = fields.number(32, 1, 65_536)
+    """The number of problems in each generation."""
+    temperature: float = fields.positive(1.0)
+    """The temperature in training. Evaluation uses `sampling.temperature`."""
     top_p: float = fields.share(1.0)
+    """Replaces `sampling.top_p` in training."""
     top_k: int = fields.number(0, 0)
+    """Replaces `sampling.top_k` in training."""
     min_p: float = fields.number(0.0, 0, 1)
+    """Replaces `sampling.min_p` in training."""
     learning_rate: float = fields.number(1e-6, 0)
+    """AdamW's learning rate, which is constant."""
     weight_decay: float = fields.number(0.0, 0)
-    max_grad_norm: float | None = fields.positive(1.0)  # None: no clipping
-    clip: float = fields.share(0.2)  # of the probability ratio, on either side of 1
-    kl: float = fields.number(1e-3, 0)  # the weight of the divergence from the base model
-    epochs: int = fields.number(1, 1)  # passes over a generation's turns
-    minibatch: int = fields.number(512, 1)  # turns an optimiser step
-    micro_batch_tokens: int = fields.free(fields.number(4096, 1))  # tokens a backward pass, with padding
+    """AdamW's weight decay."""
+    max_grad_norm: float | None = fields.positive(1.0)
+    """The norm to which gradients are clipped. `null` turns clipping off."""
+    clip: float = fields.share(0.2)
+    """The probability ratio is clipped at this distance from 1."""
+    kl: float = fields.number(1e-3, 0)
+    """The weight of the KL penalty against the base model."""
+    epochs: int = fields.number(1, 1)
+    """The number of passes over a generation's turns."""
+    minibatch: int = fields.number(512, 1)
+    """The most turns in one optimiser step."""
+    micro_batch_tokens: int = fields.free(fields.number(4096, 1))
+    """The most tokens in one backward pass. Lower it if activations do not fit."""
     gradient_checkpointing: bool = fields.free(True)
-    keep: str = fields.free(fields.one_of("evaluated", "last"))  # the generations whose weights stay on disk
-    keep_optimizer: bool = fields.free(True)  # after the last generation, so that the run can be extended
+    """Whether to recompute activations in the backward pass."""
+    keep: str = fields.free(fields.one_of("evaluated", "last"))
+    """Whose weights stay on disk: every `evaluated` generation's, or only the `last`."""
+    keep_optimizer: bool = fields.free(True)
+    """Whether a finished run keeps its optimiser state, so that it can be extended."""
 
 
 @dataclass
 class PPOConfig:
-    gamma: float = fields.number(0.99, 0, 1)  # the discount from one turn to the next
+    gamma: float = fields.number(0.99, 0, 1)
+    """The discount from one turn to the next."""
     gae_lambda: float = fields.number(0.9, 0, 1)
+    """The lambda of generalised advantage estimation."""
     critic_learning_rate: float = fields.number(1e-5, 0)
+    """The critic's learning rate."""
 
 
 @dataclass
 class EvolvingConfig:
     """Evolving-RL. It writes `rl.group` skills from each of `rl.batch` source episodes."""
 
-    retrieved: int = fields.number(4, 1, 65_536)  # problems on which each skill is tried
-    extractor_weight: float = fields.number(0.2, 0)  # of that role's advantages; 0: the role is not trained
+    retrieved: int = fields.number(4, 1, 65_536)
+    """The number of problems on which each skill is tried."""
+    extractor_weight: float = fields.number(0.2, 0)
+    """The weight of the extractor's advantages. At 0 it is not trained."""
     solver_weight: float = fields.number(1.0, 0)
-    entropy_penalty: float = fields.number(0.03)  # on the extractor's tokens
-    filter: bool = True  # a skill with odd characters or loops earns nothing
-    sample: str = fields.one_of("episode", "turn")  # what one of the solver's samples is
-    clip_high: float | None = fields.positive(None)  # of the probability ratio, above 1; None: `rl.clip`
-    beta2: float = fields.number(0.98, 0, 0.999999)  # of AdamW
-    max_tokens: int = fields.number(1536, 1)  # of a skill
-    max_transcript_tokens: int = fields.number(25_600, 16)  # that the extractor reads
-    instructions: str | None = fields.text(None, "prose")  # for the extractor, in place of ours
-    prefix: str = fields.text("", "prose")  # begins the extractor's reply
-    embedder: str = fields.text("sentence-transformers/all-MiniLM-L6-v2")  # a hub name or a folder
-    pooling: str = fields.one_of("mean", "last")  # the embedder's
-    pool: int = fields.number(1024, 1, 1_000_000)  # problems to retrieve from, where a task has no end of them
+    """The weight of the solver's advantages. At 0 it is not trained."""
+    entropy_penalty: float = fields.number(0.03)
+    """The weight of the entropy penalty on the extractor's tokens."""
+    filter: bool = True
+    """Whether a skill earns nothing if it repeats itself or has odd characters, including non-ASCII letters."""
+    sample: str = fields.one_of("episode", "turn")
+    """Whether the solver's loss takes an `episode` or a `turn` as one sample."""
+    clip_high: float | None = fields.positive(None)
+    """A separate upper clipping distance. The default is `rl.clip`."""
+    beta2: float = fields.number(0.98, 0, 0.999999)
+    """AdamW's decay rate for the second moment."""
+    max_tokens: int = fields.number(1536, 1)
+    """The most tokens that a skill may have."""
+    max_transcript_tokens: int = fields.number(25_600, 16)
+    """A longer episode is shortened before the extractor reads it."""
+    instructions: str | None = fields.text(None, "prose")
+    """A system message for the extractor, in place of the built-in one."""
+    prefix: str = fields.text("", "prose")
+    """Text with which the extractor's reply begins."""
+    embedder: str = fields.text("sentence-transformers/all-MiniLM-L6-v2")
+    """The sentence embedding model that retrieves similar problems."""
+    pooling: str = fields.one_of("mean", "last")
+    """How the embedder pools its tokens, `mean` or `last`."""
+    pool: int = fields.number(1024, 1, 1_000_000)
+    """The number of problems to retrieve from, if the task generates them without end."""
 
 
 @dataclass

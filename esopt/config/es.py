@@ -15,22 +15,41 @@ def _is_selection(value: Any) -> bool:
 @dataclass
 class ESConfig:
     population: int = number(32, 2, 65_536)
+    """The number of members, or perturbed copies of the model, in each generation."""
     generations: int = free(number(100, 1))
-    batch: int = number(32, 1, 65_536)  # problems a generation; every member plays each
+    """The number of updates."""
+    batch: int = number(32, 1, 65_536)
+    """The number of problems in each generation. Every member plays all of them."""
     sigma: float = positive(1e-3)
-    sigma_end: float | None = number(None, 0)  # None: a quarter of sigma
+    """The standard deviation of the noise in the first generation."""
+    sigma_end: float | None = number(None, 0)
+    """Sigma in the last generation of its cosine schedule. The default is a quarter of `es.sigma`."""
     alpha: float = number(5e-4, 0)
+    """The learning rate."""
     noise: str = one_of("low_rank", "shared", "independent")
-    common_sampling: bool = True  # members sample a problem with one seed, so only their weights set them apart
-    alpha_decay: float = number(0.0, 0, 1)  # the share of alpha that is gone by the last generation
-    rank: int = number(1, 1, 64)  # of a member's `low_rank` noise on each matrix
-    focus: int = number(0, 0, 256)  # the input directions of each matrix that `low_rank` noise reads; 0: all
-    shaping: str = text("z_score", "code")  # or rank, or module:function
-    mirrored: bool = False  # members come in pairs of opposite sign
-    anchor: float = number(0.0, 0, 1)  # the share of the way back to the base weights, in each generation
+    """`low_rank` is the fastest, `independent` is the paper's, and `shared` is dense noise that can be batched."""
+    common_sampling: bool = True
+    """Whether all members sample a problem with the same seed, so that only their weights differ."""
+    alpha_decay: float = number(0.0, 0, 1)
+    """The fraction of alpha that a cosine schedule removes by the last generation."""
+    rank: int = number(1, 1, 64)
+    """The rank of a member's `low_rank` noise on each matrix, up to 64."""
+    focus: int = number(0, 0, 256)
+    """If above 0, `low_rank` noise is restricted to this many input directions of each matrix, which reduces
+    forgetting."""
+    shaping: str = text("z_score", "code")
+    """How rewards become coefficients of the update: `z_score`, `rank`, or your own `module:function`."""
+    mirrored: bool = False
+    """Whether members come in antithetic pairs, which have opposite noise."""
+    anchor: float = number(0.0, 0, 1)
+    """In each generation, the weights move this fraction of the way back to the base model."""
     parameters: Any = checked("auto", _is_selection, "auto, all, matrices, or a list of glob patterns")
-    strategy: str | None = text(None, "code")  # module:Class, in place of `ES`
-    args: dict[str, Any] = field(default_factory=dict)  # for that class to read
+    """The tensors to train: `all`, the layers' `matrices`, or a list of glob patterns. `auto` takes all that the engine
+    can batch."""
+    strategy: str | None = text(None, "code")
+    """A strategy of your own, given as `module:Class`."""
+    args: dict[str, Any] = field(default_factory=dict)
+    """Settings for that strategy, given as `es.args.NAME=value`."""
 
     @property
     def tensors(self) -> str | tuple[str, ...]:
@@ -49,8 +68,8 @@ class ESConfig:
         if self.shaping not in ("z_score", "rank") and ":" not in self.shaping:
             raise EsoptError(f"es.shaping must be z_score, rank or my_module:function, not {self.shaping!r}.")
         if self.rank > 1 and self.noise != "low_rank":
-            raise EsoptError(f"es.rank is for es.noise=low_rank, and the noise is {self.noise}.")
+            raise EsoptError(f"es.rank needs es.noise=low_rank, but es.noise is {self.noise}.")
         if self.focus and self.noise != "low_rank":
-            raise EsoptError(f"es.focus is for es.noise=low_rank, and the noise is {self.noise}.")
+            raise EsoptError(f"es.focus needs es.noise=low_rank, but es.noise is {self.noise}.")
         if self.args and not self.strategy:
-            raise EsoptError("es.args is read only by a strategy of your own. Name that in es.strategy.")
+            raise EsoptError("es.args is read only by a strategy of your own. Name your class in es.strategy.")
