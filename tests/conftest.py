@@ -109,7 +109,7 @@ def history():
 @pytest.fixture
 def real_data():
     if "ESOPT_TEST_DATA" not in os.environ:
-        missing("set ESOPT_TEST_DATA to a folder that holds the papers' data, as docs/testing.md says")
+        missing("set ESOPT_TEST_DATA to a folder that holds the papers' data, as CONTRIBUTING.md says")
     return Path(os.environ["ESOPT_TEST_DATA"])
 
 

@@ -1,7 +1,8 @@
-"""The documentation's examples, run as written but on a tiny model."""
+"""The documentation's examples, run as written but on a tiny model, and its links and table of settings."""
 
 import io
 import random
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -9,10 +10,14 @@ from pathlib import Path
 import pytest
 
 import esopt
+from docs import generate_settings
 from esopt.cli import main
 from esopt.config import TASKS
+from esopt.config.arguments import parse_arguments
 from esopt.config.fields import settings_of
 from esopt.config.methods import all_methods
+from esopt.config.sweeps import sweep_cells
+from tests.support import ROOT
 from tests.support.documents import DOCS, blocks
 
 
@@ -49,7 +54,49 @@ def test_the_python_page():
     assert names["engine"].fingerprint() != esopt.load_engine("any").fingerprint()
 
 
-def test_every_setting_is_documented():
-    text = (DOCS / "configuration.md").read_text()
-    for config in (*(esopt.Config(task=task()) for task in TASKS.values()), *(method() for method in all_methods())):
-        assert [key for key, _ in settings_of(config) if f"`{key}`" not in text] == ["task.name"]
+def test_the_variant_of_the_rule(history):
+    [command] = blocks("strategies.md", "sh")[0].splitlines()
+    assert main([*shlex.split(command)[1:], "es.generations=1", "eval.episodes=2"]) == 0
+    [line] = history("runs/variant")
+    assert len(set(line["seeds"])) == 8  # pairs
+
+
+def test_the_sweep_has_the_folders_that_the_page_names():
+    command = blocks("sweeps.md", "sh")[0].splitlines()[0]
+    folders = sweep_cells(parse_arguments(shlex.split(command)[2:]))
+    assert len(folders) == 6 and f"`{min(folders)}`" in (DOCS / "sweeps.md").read_text()
+
+
+def test_the_table_of_settings_is_current():
+    assert generate_settings.PAGE.read_text() == generate_settings.page(), "Run python docs/generate_settings.py"
+
+
+def test_every_setting_has_a_description():
+    sections = generate_settings.page().split("\n## ")
+    configs = [esopt.Config(task=task()) for task in TASKS.values()] + [method() for method in all_methods()]
+    for config in configs:
+        text = "".join(s for s in sections if not s.startswith("`task=") or f"`task={config.task.name}`" in s)
+        assert [key for key, _ in settings_of(config) if f"\n| `{key}`" not in text] == ["task.name"]
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_relative_link_and_anchor_resolves():
+    folders = ("analysis", "baselines", "benchmarks", "docs", "esopt", "experiments", "results")
+    pages = [*ROOT.glob("*.md"), *(page for folder in folders for page in (ROOT / folder).rglob("*.md"))]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose(page))]
+    broken = []
+    for page, link in links:
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{page.relative_to(ROOT)}: {link}")
+    assert links and broken == []
