@@ -30,7 +30,7 @@ def sweep_cells(given: CommandLine) -> dict[Path, list[str]]:
         cell = dict(zip(swept, values, strict=True))
         cells[root / _folder_name(cell)] = given._replace(values=fixed | cell).words
         if len(cells) > MAX_CELLS:
-            raise EsoptError(f"A sweep may have at most {MAX_CELLS:,} cells.")
+            raise EsoptError(f"A sweep may have at most {MAX_CELLS:,} runs.")
     _refuse_if_none_can_run(list(cells.values()))
     return {folder: [*words, f"run_dir={folder}"] for folder, words in cells.items()}
 

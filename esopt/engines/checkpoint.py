@@ -39,7 +39,7 @@ class Checkpoint:
             try:
                 self.folder, self.weights_revision = model_files.locate(base, with_weights)
             except EsoptError as error:
-                raise EsoptError(f"{self.name} is an adapter for {base.name}, which cannot be had. {error}") from error
+                raise EsoptError(f"{self.name} is an adapter for {base.name}, which is unavailable. {error}") from error
         self._refuse_quantised()
         adapter_has_tokenizer = self.adapter and (self.adapter / "tokenizer_config.json").exists()
         self._tokenizer_folder = self.adapter if adapter_has_tokenizer else self.folder

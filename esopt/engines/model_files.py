@@ -53,7 +53,7 @@ def locate(config: ModelConfig, with_weights: bool = True) -> tuple[Path, str | 
             _download(config.name, folder.name, allow_patterns=[ADAPTER_CONFIG, ADAPTER_WEIGHTS])
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
-        raise EsoptError(f"model.name: {config.name} is no folder, and the hub did not give it ({reason})") from error
+        raise EsoptError(f"model.name: {config.name} is not a folder, and its download failed ({reason})") from error
     return folder, folder.name
 
 
@@ -74,7 +74,7 @@ def download_side_files(name: str, commit: str) -> None:
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
         log.warning(
-            f"The export lacks any files of {name} that the model does not need, such as its licence ({reason})."
+            f"The export may lack optional files of {name}, such as its licence: their download failed ({reason})."
         )
 
 

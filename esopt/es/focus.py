@@ -55,7 +55,7 @@ def find_focus(
             hooks.enter_context(layer.register_forward_pre_hook(partial(look, name)))
         model.base_model(input_ids=tokens.clamp(min=0), use_cache=False)  # no real token sees the padding on its right
     if not bases:
-        raise EsoptError("es.focus works on the linear layers of a model's blocks, and es.parameters has none of them.")
+        raise EsoptError("es.focus trains the linear layers of a model's blocks, but es.parameters selects none.")
     return Focus.of(bases)
 
 

@@ -19,7 +19,7 @@ def select(parameters: Parameters, shapes: Mapping[str, Sequence[int]]) -> list[
         found = {pattern: matching(shapes, pattern) for pattern in parameters}
     if unmatched := [pattern for pattern, names in found.items() if not names]:
         examples = ", ".join(list(shapes)[:3])
-        raise EsoptError(f"es.parameters: {unmatched[0]} matches no tensor. Their names are like {examples}.")
+        raise EsoptError(f"es.parameters: {unmatched[0]} matches no tensor. Tensor names look like {examples}.")
     chosen = set().union(*found.values())
     return [name for name in shapes if name in chosen]
 

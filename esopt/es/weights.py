@@ -109,7 +109,7 @@ class Weights:
     def _prepare(self, update: Update, names: set[str]) -> None:
         """Host memory is taken only for the tensors that train, when they are first to move."""
         if update.anchor and self._moved != self._base.keys():
-            raise EsoptError("An anchor needs the base weights. Give every update an anchor from the first, if only 0.")
+            raise EsoptError("An anchor needs the base weights, so the first update must have one too. It may be 0.")
         new = {name: self.tensors[name] for name in sorted(names - self._moved)}
         self._residuals |= self._host_zeros_like({n: t for n, t in new.items() if t.dtype == torch.bfloat16})
         if update.anchor is not None:

@@ -65,7 +65,7 @@ class CellRunner:
         statuses = {number: 0 for number in range(len(jobs)) if number not in waiting}
         if self.launcher and waiting:
             root = jobs[0].folder.parent
-            log.info(f"Launching {len(waiting)} cells. Each writes its output to a .log file in {root}")
+            log.info(f"Launching {len(waiting)} jobs. Each writes its output to a .log file in {root}")
             statuses |= zip(waiting, self.launcher.run([(job, job.log) for job in waiting.values()], root), strict=True)
         running: dict[Connection, int] = {}
         try:
@@ -78,7 +78,7 @@ class CellRunner:
                     statuses[running.pop(ended)] = exit_status(ended)
                 if statuses[number] and job.once:  # one that was killed has left no traceback
                     with job.log.open("a") as output:
-                        print(f"The cell ended with exit status {statuses[number]}.", file=output)
+                        print(f"The job ended with exit status {statuses[number]}.", file=output)
                 yield job.finished if job.once else not statuses[number]
         finally:
             _stop(list(running))

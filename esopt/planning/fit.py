@@ -34,7 +34,9 @@ class Remedy(NamedTuple):
 def sizes_of(checkpoint: Checkpoint, dtype: torch.dtype | None = None) -> Sizes:
     """No weights are read."""
     if type(checkpoint.config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise EsoptError(f"{checkpoint.name} is no causal language model: its type is {checkpoint.config.model_type}.")
+        raise EsoptError(
+            f"{checkpoint.name} is not a causal language model: its type is {checkpoint.config.model_type}."
+        )
     with torch.device("meta"):
         config = copy.deepcopy(checkpoint.config)
         return Sizes.of(transformers.AutoModelForCausalLM.from_config(config, dtype=dtype or checkpoint.dtype))

@@ -55,5 +55,5 @@ class TaskBundle:
             task = cloudpickle.loads(self.task)
             with task.environments() as environments:
                 if imported_fingerprint(environments) != self.fingerprint:
-                    raise EsoptError("A worker finds other code for the task than the run began with.")
+                    raise EsoptError("The task's code on a worker differs from the code that the run began with.")
                 yield task, environments

@@ -158,7 +158,7 @@ class Workers:
         for handle in writers:
             handle.applied = len(self._updates)
         if not all(self._each(readers, "follow", lambda handle: (addresses[handle.node],))):
-            raise _Lost("its writer's master is gone")
+            raise _Lost("the worker that held its master weights has died")
 
     def _each(
         self,

@@ -112,7 +112,7 @@ def test_the_anchor_pulls_back_by_its_share_and_loses_nothing_to_rounding(dtype)
 def test_an_anchor_that_comes_too_late_is_refused():
     weights, step = zeros(), Update([(Member(1, 1.0), 1.0)])
     weights.apply(step)
-    with pytest.raises(EsoptError, match="anchor from the first"):
+    with pytest.raises(EsoptError, match="first update must have one"):
         weights.apply(replace(step, anchor=0.1))
 
 

@@ -61,7 +61,7 @@ def start_vllm(checkpoint: Checkpoint, config: Config) -> Any:
         "data_parallel_size": 1,
     }
     if taken := config.vllm.keys() & fixed.keys():
-        raise EsoptError(f"vllm.{min(taken)} cannot be set: training needs every weight, as the checkpoint has it.")
+        raise EsoptError(f"vllm.{min(taken)} cannot be set: training must be able to change every weight.")
     if unknown := config.vllm.keys() - {field.name for field in fields(EngineArgs)}:
         raise EsoptError(f"vllm.{min(unknown)} is not an argument of vLLM's engine.")
     arguments = {key: value for key, value in usual.items() if value is not None} | config.vllm | fixed
@@ -80,7 +80,7 @@ def _warn_of_differences(checkpoint: Checkpoint, config: Config) -> None:
     es = config.es
     perturbs_norms = es.parameters == "all" or (es.parameters == "auto" and es.noise != "low_rank")
     if perturbs_norms and checkpoint.dtype_name == "bfloat16" and es.sigma < LEAST_VISIBLE_SIGMA:
-        log.warning(f"On vLLM in bfloat16, most noise of es.sigma={es.sigma:g} on a weight near 1 is lost to rounding.")
+        log.warning(f"With es.sigma={es.sigma:g} in bfloat16, most noise on vLLM's norm weights is lost to rounding.")
 
 
 def _adapter_arguments(checkpoint: Checkpoint, config: Config, arguments: dict[str, Any]) -> dict[str, Any]:
