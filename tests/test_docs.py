@@ -4,7 +4,9 @@ import io
 import random
 import re
 import shlex
+import shutil
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,7 @@ from esopt.config.methods import all_methods
 from esopt.config.sweeps import sweep_cells
 from tests.support import ROOT
 from tests.support.documents import DOCS, blocks
+from tests.support.needs import missing
 
 
 @pytest.fixture(autouse=True)
@@ -65,6 +68,16 @@ def test_the_sweep_has_the_folders_that_the_page_names():
     command = blocks("sweeps.md", "sh")[0].splitlines()[0]
     folders = sweep_cells(parse_arguments(shlex.split(command)[2:]))
     assert len(folders) == 6 and f"`{min(folders)}`" in (DOCS / "sweeps.md").read_text()
+
+
+def test_the_sandboxed_environment():
+    if not shutil.which("bwrap"):
+        missing("needs bubblewrap: apt install bubblewrap")
+    exec(blocks("sandbox.md", "python")[0], names := {})
+    with closing(names["Shell"]()) as shell:
+        shell.reset(seed=7)
+        assert shell.step("echo 8 | tee answer")[:3] == ("8\n", 0, False)
+        assert shell.step("echo 7 > answer")[1:3] == (1, True)
 
 
 def test_the_table_of_settings_is_current():
