@@ -116,7 +116,9 @@ def read_rows(path: Path) -> list[dict[str, str]]:
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         cells = next((cells for cells in reader if "".join(cells).strip()), [])
         names = [cell.strip().lower() for cell in cells]
-        if names and not (sum(map(bool, names)) > 1 and all(re.fullmatch(r"\w*|[a-z][\w.-]*", name) for name in names)):
+        if names and not (
+            sum(map(bool, names)) > 1 and all(re.fullmatch(r"\w*|[a-z][\w./-]*", name) for name in names)
+        ):
             advice = "the file must start with the columns' names, as they were written"
             raise EsoptError(f"{path}, line {reader.line_num}: {advice}.")
         return CsvHeader(reader.line_num, delimiter, cells, names, padded=True)

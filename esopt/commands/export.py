@@ -1,5 +1,6 @@
 """Writes a generation as an ordinary model folder, or as an adapter."""
 
+import logging
 import os
 import shutil
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
+from esopt.commands.model_card import write_card
 from esopt.config import Config
 from esopt.engines.model_files import SKILL, download_side_files
 from esopt.errors import EsoptError
@@ -18,7 +20,9 @@ from esopt.runs.policy import Policy, base_model
 from esopt.seeds import digest
 from esopt.training.evaluation import as_config, choose, chosen_skill
 
-RUN_FOLDERS = ("weights", "state", "episodes", "tensorboard")  # training writes and deletes in these
+log = logging.getLogger(__name__)
+
+RUN_FOLDERS = ("weights", "state", "episodes", "tensorboard", "wandb")  # training writes and deletes in these
 
 
 def export(
@@ -62,6 +66,11 @@ def export(
                 write_model(checkpoint, policy.model, draft)
             if policy.skill:
                 (draft / SKILL).write_text(policy.skill, encoding="utf-8")
+            notes = ["It was chosen for its reward on the validation split."] * (generation == "best")
+            notes += ["The scores were measured with another skill."] * (policy.fixed_skill is not None)
+            write_card(draft, config, history, number, adapter, notes)
+    why = ", the best on validation problems" if generation == "best" else ""
+    log.info(f"Exported generation {number} of {len(history)}{why}.")
     return out
 
 

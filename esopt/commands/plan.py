@@ -139,6 +139,7 @@ def _measure_slice(config: Config, task: Task) -> tuple[Config, dict[str, float]
     members = getattr(part.schedule, "group", part.es.population)
     part.schedule.generations, part.schedule.batch = 2, min(part.schedule.batch, math.ceil(SLICE_EPISODES / members))
     part.eval, part.hook = EvalConfig(episodes=1, every=0, split=config.eval.split), None
+    part.log.report_to = "none"
     with TemporaryDirectory(dir=".", prefix=".plan-") as folder:  # on the disk that the run would use
         train(replace(part, run_dir=f"{folder}/run"), task=task)
         row = read_rows(Path(folder, "run/train.csv"))[-1]

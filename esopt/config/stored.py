@@ -4,6 +4,7 @@ A setting that a run does not know counts as its default, so a new one neither b
 """
 
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,18 @@ from esopt.errors import EsoptError
 from esopt.io import check_format
 from esopt.seeds import digest
 
-NEVER_IN_NAME = ("batch.kernels", "cluster", "vllm")
+NEVER_IN_NAME = (
+    "batch.kernels",
+    "cluster",
+    "vllm",
+    "eval.patience",
+    "eval.stop_after_hours",
+    "log.report_to",
+    "log.project",
+)
 ANY_FILE = "<file>:"
+OF_THE_MACHINE = ("run_dir", "cluster", "vllm", "log")
+_SECRET_NAME = re.compile(r"(?i)(key|token|secret|password|passwd|auth|authorization|credentials?|cookies?|headers)$")
 
 
 def saved_settings(run_dir: Path) -> dict[str, Any] | None:
@@ -35,6 +46,8 @@ def saved_settings(run_dir: Path) -> dict[str, Any] | None:
         settings["task"]["held_out"] = 0.0  # it trains on every row
     if version == 1 and "es" in settings:
         settings["es"]["parameters"] = "all"
+    if settings.get("log", {}).pop("tensorboard", False):
+        settings["log"]["report_to"] = "tensorboard"
     return settings
 
 
@@ -44,6 +57,7 @@ def default_path(config: Config) -> str:
         section, _, name = key.rpartition(".")
         if key in NEVER_IN_NAME or (value == default and name not in config.always_in_name.get(section, "").split()):
             (settings.get(section, {}) if section else settings).pop(name, None)
+    settings["log"]["tensorboard"] = "tensorboard" in config.log.dashboards  # as the names of stored runs have it
     return f"runs/{config.task.name}-{digest(settings)}"
 
 
@@ -59,6 +73,23 @@ def training_settings(config: Config, stored: dict[str, Any] | None = None) -> d
                 value = ANY_FILE + value.rpartition(":")[2]
             found |= inner if isinstance(default, dict) else {key: list(value) if isinstance(value, tuple) else value}
     return found
+
+
+def shareable(settings: dict[str, Any]) -> dict[str, Any]:
+    """For a model card or a dashboard: without the user's folders, addresses and what is named like a credential."""
+
+    def cleaned(name: object, value: Any) -> Any:
+        if isinstance(value, str | dict | list) and _SECRET_NAME.search(str(name)):
+            return "<hidden>"
+        if isinstance(value, dict):
+            return {key: cleaned(key, item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [cleaned(name, item) for item in value]
+        if isinstance(value, str) and re.match(r"~?/.*/", value):
+            return Path(value).name
+        return re.sub(r"\w+://\S+", "<hidden>", value) if isinstance(value, str) else value
+
+    return cleaned("", {key: value for key, value in settings.items() if key not in OF_THE_MACHINE})
 
 
 def changes_between(was: dict[str, Any], now: dict[str, Any]) -> str:

@@ -103,7 +103,7 @@ class Rollout:
             for reply in decoder.step():
                 item = live[reply.episode]
                 turn, text = item.episode.turns[-1], with_opening(reply, item.opened_thinking).text
-                turn.tokens, turn.reply, turn.cut_off = reply.tokens, text, reply.cut_off
+                turn.tokens, turn.reply, turn.cut_off = reply.tokens, str(text), reply.cut_off
                 item.conversation.answer(reply.text)
                 item.awaited, item.since = item.session.advance(text), clock
                 stepping.append(item)
@@ -179,6 +179,7 @@ class Rollout:
                 raise EsoptError(result.detail)
             episode.ending, episode.error = Ending(result.kind), result.detail
             return None
+        episode.metrics = episode.metrics | result.metrics
         if episode.turns:
             episode.turns[-1].reward = result.reward
             episode.reward += result.reward

@@ -5,8 +5,11 @@ from typing import Any
 
 import yaml
 
+from esopt.config import EvalConfig
+from esopt.config.stored import flattened
 from esopt.errors import EsoptError
 from esopt.io import read_rows
+from esopt.runs.stopping import reason_to_stop
 
 MEASURED = ("episodes", "prompt_tokens", "generated_tokens", "flops", "seconds", "peak_memory_bytes")
 
@@ -45,7 +48,6 @@ def read_sweep(root: Path) -> list[dict[str, Any]]:
     }
     rows = []
     for folder, settings in runs.items():
-        planned = next(value for key, value in settings.items() if key.split(".")[1:] == ["generations"])
         swept = {key: value for key, value in settings.items() if key in varied}
         setting = ", ".join(f"{key}={value}" for key, value in swept.items()) or "all runs"
         labels = {
@@ -53,10 +55,21 @@ def read_sweep(root: Path) -> list[dict[str, Any]]:
             "swept": swept,
             "seed": settings["seed"],
             "run": str(folder),
-            "planned_generations": planned,
+            "planned_generations": _planned(folder, settings),
         }
         rows += [labels | row for row in read_run(folder)]
     return rows
+
+
+def _planned(folder: Path, settings: dict[str, Any]) -> int:
+    """A run that has stopped early is complete."""
+    config = EvalConfig(**{key[5:]: value for key, value in settings.items() if key.startswith("eval.")})
+    if config.patience or config.stop_after_hours:
+        trained, validated = (_by_generation(folder / f"{name}.csv") for name in ("train", "validation"))
+        seconds = [float(row["seconds"]) for row in trained.values()]
+        if reason_to_stop(config, seconds, {number: float(row["reward"]) for number, row in validated.items()}):
+            return len(trained)
+    return next(value for key, value in settings.items() if key.split(".")[1:] == ["generations"])
 
 
 def _by_generation(path: Path) -> dict[int, dict[str, str]]:
@@ -67,10 +80,4 @@ def _by_generation(path: Path) -> dict[int, dict[str, str]]:
 
 
 def _settings(folder: Path) -> dict[str, Any]:
-    def flattened(tree: dict[str, Any], prefix: str) -> dict[str, Any]:
-        flat: dict[str, Any] = {}
-        for key, value in tree.items():
-            flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-        return flat
-
-    return flattened(yaml.safe_load((folder / "config.yaml").read_bytes()), "")
+    return dict(flattened(yaml.safe_load((folder / "config.yaml").read_bytes())))

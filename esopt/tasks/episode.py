@@ -69,6 +69,7 @@ class Episode:
     ending: Ending = Ending.DONE
     error: str = ""
     skill: str = ""  # of this episode alone, after the rollout's
+    metrics: dict[str, float] = field(default_factory=dict)  # the latest value of each number in `info`
 
     @property
     def generated_tokens(self) -> int:

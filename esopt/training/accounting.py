@@ -1,11 +1,15 @@
-"""Tokens, failures and success, counted the same way for every method."""
+"""Tokens, failures, success and the environment's metrics, counted the same way for every method."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean, pstdev
 from typing import Any
 
 from esopt.tasks.episode import FAILURES, Episode
+
+METRIC_PREFIX = "info/"
+MAX_METRICS = 100  # the commonest are kept, in case an environment makes up a new name for each episode
 
 
 def success_rate(episodes: Sequence[Episode]) -> float | None:
@@ -13,6 +17,16 @@ def success_rate(episodes: Sequence[Episode]) -> float | None:
     if all(episode.success is None for episode in episodes):
         return None
     return fmean(episode.success or 0.0 for episode in episodes)
+
+
+def mean_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+    """Each number in `info`, averaged over the episodes that gave it, under a name that is safe as a column's."""
+    values: dict[str, list[float]] = defaultdict(list)
+    for episode in episodes:
+        for name, value in episode.metrics.items():
+            values[METRIC_PREFIX + re.sub(r"[^\w./-]", "_", name.lower())].append(value)
+    commonest = sorted(values, key=lambda name: -len(values[name]))[:MAX_METRICS]
+    return {name: fmean(values[name]) for name in sorted(commonest)}
 
 
 def generation_stats(
@@ -26,6 +40,7 @@ def generation_stats(
         "sigma": sigma,
         **tally([episode for row in played for episode in row], size),
         "dropped_problems": len(played[0]) - len(kept[0]),
+        **mean_metrics([episode for row in kept for episode in row]),
     }
 
 

@@ -18,11 +18,12 @@ from esopt.rollout import Rollout, check_template
 from esopt.runs.directory import RunDirectory
 from esopt.runs.history import History
 from esopt.runs.policy import Policy
+from esopt.runs.stopping import reason_to_stop
 from esopt.seeds import derive_seed, digest
 from esopt.tasks import Task, make_task
 from esopt.tasks.check import check_task
 from esopt.tasks.episode import FAILURES, Ending, Episode
-from esopt.training.accounting import success_rate
+from esopt.training.accounting import METRIC_PREFIX, mean_metrics, success_rate
 from esopt.training.diagnostics import Diagnostics, breakdown
 from esopt.training.progress import episode_bar
 
@@ -38,6 +39,10 @@ class Score:
     failed_episodes: int  # among those, with the failure reward
     dropped_episodes: int  # lost to the infrastructure, and in no mean
     drift: float | None = field(default=None, compare=False)  # only training measures it, for its last generation
+    metrics: dict[str, float] = field(default_factory=dict, compare=False)  # the means of the numbers in `info`
+
+    def as_row(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "metrics"} | self.metrics
 
     def __str__(self) -> str:
         success = "" if self.success is None else f"success {self.success:.1%}, "
@@ -51,7 +56,7 @@ class Scoreboard:
     """eval.csv or validation.csv. All its rows come from one setup, so that they can be compared."""
 
     def __init__(self, run: RunDirectory, config: Config, task: Task, split: str) -> None:
-        self.run, self.config, self.name = run, config, f"{split}.csv"
+        self.run, self.config, self.split, self.name = run, config, split, f"{split}.csv"
         self.problems = task.held_out_problems(split, config.eval.episodes)
         arguments = getattr(config.task, "eval_args", None) if split == "eval" else None
         self._setup = "s" + digest([len(self.problems), task.data(split), arguments])  # text, also to a spreadsheet
@@ -60,7 +65,7 @@ class Scoreboard:
             rows = read_rows(run.path / self.name)
             self._outdated = next((row["setup"] for row in rows if row["setup"] != self._setup), None)
             if not self._outdated:
-                self.scores = {s.generation: s for s in map(_parse, rows) if s.generation <= len(run.history)}
+                self.scores = {s.generation: s for s in map(parse_score, rows) if s.generation <= len(run.history)}
         except (KeyError, TypeError, ValueError, EsoptError):
             self._outdated = "damaged"
 
@@ -77,14 +82,46 @@ class Scoreboard:
             log.warning(f"{self.name} is from other evaluation settings or is damaged. It is kept as {kept.name}.")
             self._outdated = None
         self.scores[score.generation] = score
-        rows = [asdict(score) | {"setup": self._setup} for _, score in sorted(self.scores.items())]
+        rows = [score.as_row() | {"setup": self._setup} for _, score in sorted(self.scores.items())]
         self.run.write_table(self.name, rows)
 
 
-def _parse(row: dict[str, str]) -> Score:
+class Evaluations:
+    """The tables that training fills, and the generation at which it ends."""
+
+    def __init__(self, run: RunDirectory, config: Config, task: Task) -> None:
+        if config.eval.patience and not config.eval.every:
+            raise EsoptError("eval.patience counts evaluations during training. Set eval.every to 1 or more.")
+        self._run, self._config = run, config
+        # Validation comes first, since its score decides whether a generation is the last.
+        splits = dict.fromkeys(["validation"] * bool(config.eval.patience) + [config.eval.split])
+        self.boards = [Scoreboard(run, config, task, split) for split in splits]
+        self.board = self.boards[-1]  # that of eval.split
+
+    @property
+    def early_stop(self) -> str | None:
+        """Why the run ends at the history's latest generation, though more were planned."""
+        records = self._run.history.records
+        if len(records) >= self._config.schedule.generations:
+            return None
+        rewards = {generation: score.reward for generation, score in self.boards[0].scores.items()}
+        return reason_to_stop(self._config.eval, [record.stats["seconds"] for record in records], rewards)
+
+    @property
+    def last(self) -> int:
+        return len(self._run.history) if self.early_stop else self._config.schedule.generations
+
+    def missing(self, up_to: int) -> list[tuple[int, Scoreboard]]:
+        """In the order of generations."""
+        due = [(generation, board) for board in self.boards for generation in board.missing(up_to, self.last)]
+        return sorted(due, key=lambda pair: pair[0])
+
+
+def parse_score(row: dict[str, str]) -> Score:
     counts: dict[str, Any] = {field.name: int(row[field.name]) for field in fields(Score) if field.type is int}
     success, drift = (float(text) if text else None for text in (row["success"], row.get("drift")))
-    return Score(reward=float(row["reward"]), success=success, drift=drift, **counts)
+    metrics = {name: float(text) for name, text in row.items() if name.startswith(METRIC_PREFIX) and text}
+    return Score(reward=float(row["reward"]), success=success, drift=drift, metrics=metrics, **counts)
 
 
 def score(rollout: Rollout, policy: Policy, config: Config, split: str) -> tuple[Score, list[Episode]]:
@@ -100,8 +137,8 @@ def score(rollout: Rollout, policy: Policy, config: Config, split: str) -> tuple
     if dropped:
         log.warning(f"{dropped} of {len(episodes)} evaluation episodes were lost to failures and are in no mean.")
     failed = sum(episode.ending in FAILURES for episode in kept)
-    reward = fmean(episode.reward for episode in kept)
-    return Score(policy.generation, reward, success_rate(kept), len(kept), failed, dropped), episodes
+    reward, metrics = fmean(episode.reward for episode in kept), mean_metrics(kept)
+    return Score(policy.generation, reward, success_rate(kept), len(kept), failed, dropped, metrics=metrics), episodes
 
 
 def evaluate(

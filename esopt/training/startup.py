@@ -17,7 +17,8 @@ from esopt.runs.origin import Origin
 from esopt.runs.policy import Policy, base_model, fitted_to, is_untouched
 from esopt.tasks import Task, make_task
 from esopt.tasks.check import check_task
-from esopt.training.evaluation import Scoreboard
+from esopt.training.dashboards import check_installed
+from esopt.training.evaluation import Evaluations
 from esopt.training.hooks import Hook
 from esopt.training.reporting import Reporter, Summary
 from esopt.usercode.fingerprints import code_fingerprint
@@ -34,7 +35,7 @@ class OpenRun:
     origin: Origin
     policy: Policy
     rollout: Rollout
-    board: Scoreboard
+    evaluations: Evaluations
     reporter: Reporter
     hook: Hook | None
 
@@ -54,7 +55,8 @@ def run_with(
     run, last = RunDirectory(config.run_dir or default_path(config)), config.schedule.generations
     unnamed = {"object": type(task).__name__} if task and task.config != config.task else {}
     config = run.settled(config)
-    task, reporter = task or make_task(config.task), Reporter(run, config.log)
+    check_installed(config.log.dashboards)
+    task = task or make_task(config.task)
     with task.environments() as environments, ExitStack() as stack:
         checked = check_task(task, environments)
         code = (code_fingerprint(hook) if hook else None, code_fingerprint(*own_code) if own_code else None)
@@ -63,8 +65,9 @@ def run_with(
         run.check_settings(config)
         run.check_task(origin.task)
         run.check_code(origin, last)
-        board = Scoreboard(run, config, task, config.eval.split)
-        finished = len(run.history) == last and not board.missing(last, last)
+        evaluations = Evaluations(run, config, task)
+        reporter = stack.enter_context(closing(Reporter(run, config, evaluations)))
+        finished = len(run.history) == evaluations.last and not evaluations.missing(last)
         same_model = engine is None and (run.saved_settings() or {}).get("model") == asdict(config.model)
         if not (finished and same_model and is_untouched(config, run.history)):
             check = partial(check_template, task, checked.samples, config.skill, config.sampling.thinking)
@@ -75,16 +78,16 @@ def run_with(
             origin = replace(origin, model=policy.base, settings=training_settings(config))
             origin = run.history.origin.completed_by(origin) if run.history.origin else origin
             rollout = policy.rollout(task, environments, config.sampling)
-            trainer = trainer_class(config, origin, policy, rollout, board, reporter, hook)
+            trainer = trainer_class(config, origin, policy, rollout, evaluations, reporter, hook)
             run.save_settings(replace(config, run_dir=None))
             if not finished or engine:  # an engine that was given ends with the trained weights
                 verb = "Resuming" if run.history else "Training"
                 log.info(f"{verb} {config.model.name} on {config.task.name} in {run.path}")
                 trainer.run_to_end()
         if finished:
-            more = f"{config.sections[0]}.generations"
-            log.info(f"{run.path} is finished already. To extend it, give it as run_dir with more {more}.")
-        return reporter.finish(config.eval.split, board.scores)
+            more = "a higher limit" if evaluations.early_stop else f"more {config.sections[0]}.generations"
+            log.info(f"{run.path} is finished already. To extend it, give it as run_dir with {more}.")
+        return reporter.finish()
 
 
 def _refuse_if_too_large(config: Config) -> None:

@@ -31,6 +31,7 @@ class Trainer(OpenRun, ABC):
     if_tied = ""  # advice for the user, where the episodes of one problem all score the same
 
     def __post_init__(self) -> None:
+        self.board = self.evaluations.board
         self.history, self.engine, self.task = self.board.run.history, self.policy.engine, self.rollout.task
         self.diagnostics = Diagnostics(self.config, self.if_tied)
 
@@ -66,7 +67,7 @@ class Trainer(OpenRun, ABC):
             {"computed_tokens": self.rollout.computed_tokens} | meter.readings | self.task.review(kept) | line.stats
         )
         self.record(replace(line, stats=stats, origin=None if self.origin == self.history.origin else self.origin))
-        self.reporter.generation([episode for row in played for episode in row])
+        self.reporter.generation([episode for row in played for episode in row], self.engine.chat)
         return self.history.records[-1]
 
     @abstractmethod
@@ -92,25 +93,27 @@ class Trainer(OpenRun, ABC):
         self.policy.advance(len(self.history))
 
     def run_to_end(self) -> None:
-        last = self.config.schedule.generations
+        last = self.evaluations.last
         to_train = (last - len(self.history)) * self.population * self.config.schedule.batch
-        to_evaluate = len(self.board.missing(last, last)) * len(self.board.problems)
+        to_evaluate = sum(len(board.problems) for _, board in self.evaluations.missing(last))
         drift = None if last in self.board.scores else Drift(self.engine)  # which still holds the base weights
         with episode_bar(self.rollout, to_train + to_evaluate) as bar:
             self._evaluate_due(drift)
             self.resume()
             self.diagnostics.base_reward = self.board.scores[0].reward
-            while len(self.history) < last:
+            while len(self.history) < self.evaluations.last:
+                self.reporter.show_progress()
                 show_generation(bar, self.generation().stats, f"{len(self.history)}/{last}")
                 self._evaluate_due(drift)
 
     def _evaluate_due(self, drift: Drift | None) -> None:
         """On resuming this also fills in earlier scores that are missing, as the history replays."""
-        split, last = self.config.eval.split, self.config.schedule.generations
-        for generation in self.board.missing(len(self.history), last):
+        for generation, board in self.evaluations.missing(len(self.history)):
             self.policy.advance(generation)
-            result, episodes = score(self.rollout, self.policy, self.config, split)
+            result, episodes = score(self.rollout, self.policy, self.config, board.split)
             self.diagnostics.check_episodes(episodes)
-            result = replace(result, drift=drift.measure()) if drift and generation == last else result
-            self.board.add(result)
-            self.reporter.evaluation(split, result, episodes)
+            board.scores[generation] = result  # which may make this generation the last
+            if drift and board is self.board and generation == self.evaluations.last:
+                result = replace(result, drift=drift.measure())
+            board.add(result)
+            self.reporter.evaluation(board.split, generation, episodes, self.engine.chat)

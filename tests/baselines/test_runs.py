@@ -57,7 +57,7 @@ def test_it_learns(train, method, device):
 @METHODS
 def test_the_columns_are_those_of_es_and_a_few_more(train, method):
     train("method=es", "run_dir=es", "es.generations=1", "es.population=2", "es.batch=1")
-    train(f"method={method}", "log.tensorboard=true")
+    train(f"method={method}", "log.report_to=tensorboard")
     [es_row], [row, _] = table("es/train.csv"), table("run/train.csv")
     assert list(row)[: len(es_row)] == list(es_row)
     assert table("run/eval.csv")[0] == table("es/eval.csv")[0]  # the same test of the same base model

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import stat
 from pathlib import Path
@@ -10,18 +11,22 @@ import huggingface_hub
 import pytest
 import torch
 import transformers
+import yaml
 from huggingface_hub.utils import filter_repo_objects
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 import esopt
 from esopt import EsoptError
+from esopt.cli import main
 from tests.support import tiny
+from tests.support.documents import blocks
+from tests.support.envs import Letters
+from tests.support.runs import table
 
 INDEX = "model.safetensors.index.json"
 SIDE_FILES = {
     "LICENSE": "Apache-2.0",
-    "README.md": "A model.\r\n",
     ".gitattributes": "*.safetensors filter=lfs",
     "modeling_tiny.py": "WIDTH = 32",
     "training_args.bin": "settings",
@@ -76,7 +81,9 @@ def trained(monkeypatch):
 
 
 def files(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    """Without the model card."""
+    paths = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != "README.md")
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
 def write(folder, contents):
@@ -155,6 +162,48 @@ def test_all_side_files_come_along_and_no_stale_weights(base, trained):
     assert files(esopt.export("base/runs/first", "out", 0)) == expected
 
 
+def test_the_documented_export_names_its_generation_and_writes_a_card(base, train, capsys, monkeypatch):
+    monkeypatch.setattr("esopt.training.reporting.Reporter._draw_curve", lambda *_: None)
+    own_cards = {
+        "README.md": "\ufeff---\r\nlicense: mit\r\nmetrics: [bleu]\r\n---\r\nA model.",
+        "base_README.md": "Older.",
+    }
+    write(folder := base(), own_cards)
+    Path("keyed.py").write_text(f"from {Letters.__module__} import Letters\ndef make(**_):\n    return Letters()\n")
+    skill, private = "```\n<script>", ["task.args.api_key=hunter2", "task.args.judge=https://me:hunter2@judge.invalid"]
+    train(
+        "run_dir=runs/first",
+        f"model.name={folder}",
+        "task.env=keyed.py:make",
+        "eval.every=1",
+        f"skill={skill}",
+        *private,
+    )
+    assert main(shlex.split(blocks("export.md", "sh")[0])[1:]) == 0
+    best = max(table("runs/first/validation.csv"), key=lambda row: (float(row["reward"]), row["generation"]))
+    assert f"Exported generation {best['generation']} of 2, the best" in capsys.readouterr().err
+    card = huggingface_hub.ModelCard.load("my-model/README.md")
+    assert (card.data.license, card.data.metrics, card.data.base_model) == ("mit", None, None)
+    assert (
+        f"generation {best['generation']} of a run of 2" in card.text
+        and f"| {float(best['reward']):.4g} |" in card.text
+    )
+    assert "| eval | The base model |" in card.text and "hunter2" not in card.text and str(Path.cwd()) not in card.text
+    settings = yaml.safe_load(card.text.split("````")[1].removeprefix("yaml"))
+    assert (settings["skill"], settings["es"]["alpha"], settings["task"]["env"]) == (skill, 0.03, "keyed.py:make")
+    kept = [Path("my-model", f"base_{name}").read_bytes().decode() for name in own_cards]
+    assert kept == list(own_cards.values())
+
+
+def test_a_card_does_not_give_the_scores_of_another_generation(base, trained):
+    base()
+    trained()
+    scores = Path("run/eval.csv")
+    scores.write_text("".join(scores.read_text().splitlines(keepends=True)[:2]))
+    card = (esopt.export("run", "out") / "README.md").read_text()
+    assert "did not evaluate this generation" in card and "| This model |" not in card
+
+
 def test_a_hub_model_brings_its_side_files_and_downloads_no_other_weights(base, trained, monkeypatch):
     write(repository := base(), SIDE_FILES)
     expected, snapshot = files(repository), Path("cache", "c0ffee").absolute()
@@ -173,6 +222,8 @@ def test_a_hub_model_brings_its_side_files_and_downloads_no_other_weights(base, 
     assert "additional_chat_templates/terse.jinja" in files(snapshot)  # training sees what the export will
     out = esopt.export("run", "out", 0)
     assert files(out) == expected and not any(path.is_symlink() for path in out.rglob("*"))
+    card = huggingface_hub.ModelCard.load(out / "README.md")
+    assert card.data.base_model == "someone/tiny" and "at revision `c0ffee`" in card.text
     assert files(snapshot).keys() - expected.keys() <= {"skill.md", "pytorch_model.bin.index.json"}
 
 

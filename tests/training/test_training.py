@@ -44,7 +44,7 @@ def test_it_learns(train, noise, device):
 
 
 def test_the_run_directory(train):
-    summary = train("es.generations=3", "eval.every=2", "log.tensorboard=true")
+    summary = train("es.generations=3", "eval.every=2", "log.report_to=tensorboard")
     rows = table("run/train.csv")
     assert [(row["generation"], row["episodes"], row["turns"]) for row in rows] == [(n, "12", "24") for n in "123"]
     for column in ("prompt_tokens", "generated_tokens", "flops", "seconds", "peak_memory_bytes"):

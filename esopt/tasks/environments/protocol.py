@@ -4,9 +4,11 @@ import contextlib
 import json
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from numbers import Integral
+from dataclasses import dataclass, field
+from numbers import Integral, Real
 from typing import Any, Literal
+
+import numpy as np
 
 from esopt.config import MAX_REWARD
 from esopt.errors import EsoptError
@@ -28,6 +30,8 @@ class Transition:
     reward: float = 0.0
     done: bool = False
     success: float | None = None
+    # The other numbers in `info`. They may differ when a step is retried, as a timing does.
+    metrics: dict[str, float] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Instance:
             if not all(callable(getattr(self._environment, method, None)) for method in ("reset", "step")):
                 raise EsoptError("An environment needs the methods reset(seed=...) and step(reply).")
             observation, info = _unpack(self._environment.reset(seed=seed), "reset", "observation, info")
-            return Transition(*_prompt_parts(observation, info))
+            return Transition(*_prompt_parts(observation, info), metrics=_metrics(info))
         except (Exception, SystemExit, StepTimeout) as error:
             return _fault(error)
 
@@ -70,11 +74,11 @@ class Instance:
         try:
             fields = "observation, reward, terminated, truncated, info"
             observation, reward, terminated, truncated, info = _unpack(self._environment.step(reply), "step", fields)
-            done = bool(terminated or truncated)
+            done, metrics = bool(terminated or truncated), _metrics(info)
             success = None if info.get("success") is None else _finite(info["success"], 'info["success"]')
             if done:  # nobody answers the last observation, so anything goes
                 observation, info = observation[:100_000] if isinstance(observation, str) else "", {}
-            return Transition(*_prompt_parts(observation, info), _finite(reward, "The reward"), done, success)
+            return Transition(*_prompt_parts(observation, info), _finite(reward, "The reward"), done, success, metrics)
         except (Exception, SystemExit, StepTimeout) as error:
             return _fault(error)
 
@@ -108,6 +112,15 @@ def _prompt_parts(observation: Any, info: Mapping[str, Any]) -> tuple[Observatio
     if isinstance(observation, list):
         check_messages(observation)
     return observation, suffix, tools, None if limit is None else int(limit)
+
+
+def _metrics(info: Mapping[str, Any]) -> dict[str, float]:
+    metrics = {}
+    for name, value in info.items():
+        if name not in ("success", "max_tokens") and isinstance(value, Real | np.bool_):
+            with contextlib.suppress(_Unusable):  # such as NaN, for a metric that does not apply
+                metrics[str(name)] = _finite(value, name)
+    return metrics
 
 
 def _characters(value: Any) -> int:

@@ -38,7 +38,8 @@ class EnvironmentServer:
             return Fault("protocol", str(error))
         location = name.rpartition(":")[0]
         module = Path(location).stem if location.endswith(".py") else location
-        self._sources = importing.sources(sys.modules.keys() - ours, module)
+        # As for a built-in task, an upgrade of esopt is no change to the environment.
+        self._sources = importing.sources(sys.modules.keys() - ours, "" if module.startswith("esopt.") else module)
         return importing.fingerprint(self._sources)
 
     def sources(self) -> dict[str, bytes]:
