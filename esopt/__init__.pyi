@@ -13,6 +13,7 @@ from esopt.config import ModelConfig as ModelConfig
 from esopt.config import PromptsConfig as PromptsConfig
 from esopt.config import SamplingConfig as SamplingConfig
 from esopt.config import SudokuConfig as SudokuConfig
+from esopt.config import ToolsConfig as ToolsConfig
 from esopt.config import fields as fields
 from esopt.config.arguments import did_you_mean as did_you_mean
 from esopt.config.arguments import parse_arguments as parse_arguments

@@ -1,6 +1,7 @@
 """The package as users get it, away from the checkout."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROOT
+from tests.support.documents import blocks
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 
@@ -42,9 +44,10 @@ def test_an_installed_copy_trains(source, arguments, tmp_path):
         return run("site/bin/esopt", "train", *words, env=environment)
 
     assert "method: ppo" in train("preset=sudoku_ppo", "--cfg")
-    if source == "wheel":
-        assert "Trained 1" in train("es.generations=1", "es.population=2", "es.batch=1", "eval.episodes=2")
-    else:
-        shutil.copy(ROOT / "tests/support/envs.py", "my_own.py")
-        short = ["method=grpo", "rl.generations=1", "rl.batch=2"]
-        assert "Trained 1" in train(*arguments, "task.env=my_own:Letters", *short)
+    Path("sums.py").write_text(blocks("data.md", "python")[0])
+    runpy.run_path("sums.py", run_name="__main__")
+    own = [word for word in arguments if not word.startswith("task.env")]
+    own += ["task=prompts", "task.train=sums", "task.reward=sums:reward_funcs"]
+    short = ["es.generations=1"] if source == "wheel" else ["method=grpo", "rl.generations=1", "rl.batch=2"]
+    assert "Trained 1" in train(*own, *short)
+    assert "reward/brief" in Path("run/train.csv").read_text()

@@ -59,7 +59,12 @@ class Template:
 
     def render(self, messages: list[Message], thinking: bool, tools: list[Any] | None) -> str:
         """`messages` are plain ones."""
-        form = self.check(messages, thinking, tools)
+        try:
+            form = self.check(messages, thinking, tools)
+        except EsoptError as error:  # the model chooses the shape of its calls, such as two where a template takes one
+            if any("tool_calls" in message for message in messages):
+                raise TextRefused(str(error)) from error
+            raise
         quoted = list(map(self._quoted_message, messages))
         try:
             prompt = self._apply(list(map(form.of, quoted)), thinking, _quoted(tools, self.quote))

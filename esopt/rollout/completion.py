@@ -1,12 +1,13 @@
 """Single replies, with no environment."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from esopt.config import SamplingConfig
 from esopt.engines.protocol import Engine, Reply, Request
 from esopt.errors import EsoptError
 from esopt.es.update import Member
-from esopt.rollout.requests import batches_of, context_of, no_room, why_unfit, with_opening
+from esopt.rollout.requests import batches_of, context_of, no_room, opened, why_unfit
 from esopt.seeds import derive_seed
 from esopt.text.messages import Message
 
@@ -36,7 +37,9 @@ def complete(
         ]
         replies += answer(engine, members[group], requests, sampling)[0]
     replies.sort(key=lambda reply: reply.episode)
-    return [with_opening(r, chat.opened_thinking(prompts[r.episode], sampling.thinking)) for r in replies]
+    return [
+        replace(r, text=opened(r.text, chat.opened_thinking(prompts[r.episode], sampling.thinking))) for r in replies
+    ]
 
 
 def answer(

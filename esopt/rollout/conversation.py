@@ -1,13 +1,17 @@
 """The messages of an episode, turn by turn."""
 
+import logging
 from typing import Any
 
 from esopt.engines.chat import Chat
+from esopt.engines.reply_format import find_reply_format
 from esopt.errors import EsoptError
 from esopt.tasks import Task
 from esopt.tasks.check import MADE_UP_REPLY
 from esopt.tasks.environments.protocol import Transition
 from esopt.text.messages import Message
+
+log = logging.getLogger(__name__)
 
 
 class Conversation:
@@ -49,7 +53,13 @@ def _with_text(message: Message, text: str) -> Message:
 
 
 def check_template(task: Task, samples: list[list[Transition]], skill: str, thinking: bool, chat: Chat) -> None:
-    """Refuse a task that the model's chat template cannot show whole. `samples` are those of `check_task`."""
+    """Tell the task how this model replies, and refuse it if the chat template cannot show it whole.
+
+    `samples` are those of `check_task`.
+    """
+    task.reply_format = find_reply_format(chat, thinking, task.tool_schemas)
+    if task.tool_schemas:
+        log.info(f"Tools are called in {"the model's own" if task.reply_format.native_tools else 'the text'} format.")
     for place, observation, tools in task.openings():
         try:
             chat.check(Conversation(skill).observe(Transition(observation)), thinking, tools)

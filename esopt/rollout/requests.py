@@ -7,12 +7,18 @@ from itertools import groupby
 from esopt.config import SamplingConfig
 from esopt.engines.protocol import Engine, Reply
 from esopt.es.update import Member
+from esopt.text.replies import SampledText
 from esopt.text.thinking import unclosed_opening
 
 
 def with_opening(reply: Reply, opening: str) -> Reply:
+    """The reply as an environment gets it: with its thinking opened, and with its tokens for the rewards."""
+    return replace(reply, text=SampledText(opened(reply.text, opening), reply.tokens))
+
+
+def opened(text: str, opening: str) -> str:
     """A reply that never leaves the thinking which the template opened would otherwise read as an answer."""
-    return replace(reply, text=opening + reply.text) if opening and unclosed_opening(opening + reply.text) else reply
+    return opening + text if opening and unclosed_opening(opening + text) else text
 
 
 def why_unfit(prompt: list[int], context: int) -> str | None:

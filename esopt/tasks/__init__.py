@@ -1,6 +1,6 @@
 """Tasks: numbered problems in three splits, each played in an environment of its own."""
 
-from esopt.config import CluesConfig, CustomConfig, GymConfig, PromptsConfig, SudokuConfig, TaskConfig
+from esopt.config import CluesConfig, CustomConfig, GymConfig, PromptsConfig, SudokuConfig, TaskConfig, ToolsConfig
 from esopt.errors import EsoptError
 from esopt.tasks.base import Task
 from esopt.tasks.clues import CluesTask
@@ -8,6 +8,7 @@ from esopt.tasks.episode import Problem
 from esopt.tasks.gym import GymTask
 from esopt.tasks.prompts import PromptsTask
 from esopt.tasks.sudoku import SudokuTask
+from esopt.tasks.tools import ToolsTask
 from esopt.usercode.importing import load_named
 
 __all__ = ["Problem", "Task", "make_task"]
@@ -17,6 +18,7 @@ _TASKS: dict[type[TaskConfig], type[Task]] = {
     SudokuConfig: SudokuTask,
     GymConfig: GymTask,
     PromptsConfig: PromptsTask,
+    ToolsConfig: ToolsTask,
 }
 
 

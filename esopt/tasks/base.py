@@ -12,6 +12,7 @@ from esopt.tasks.environments.hosts import InlineHost, ProcessHost
 from esopt.tasks.environments.protocol import Factory, Observation
 from esopt.tasks.environments.sessions import Environments
 from esopt.tasks.episode import Episode, Problem
+from esopt.text.replies import ReplyFormat
 
 # The seeds of a task that makes problems without end. The splits never overlap, and all fit 32-bit generators.
 ENDLESS = {"eval": range(10**6), "validation": range(10**6, 2 * 10**6), "train": range(2 * 10**6, 2**31)}
@@ -21,6 +22,8 @@ ENDLESS_EVAL_EPISODES = 256
 class Task(ABC):
     max_turns: int | None = None
     slow = False
+    tool_schemas: list[Any] | None = None  # of a task that runs the model's tool calls
+    reply_format = ReplyFormat()  # the model's own replaces it, once its tokenizer is loaded
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -43,6 +46,9 @@ class Task(ABC):
     def openings(self) -> Iterable[tuple[str, Observation, list[Any] | None]]:
         """The place, prompt and tools of each row in a task's files, to be checked against the chat template."""
         return ()
+
+    def check_rewards(self, environments: Environments) -> None:  # noqa: B027
+        """Raise an `EsoptError` for a reward function that cannot work. It is called before the model loads."""
 
     def code(self) -> list[Any]:
         """The classes, functions and `module:name`s that make its problems and rewards."""

@@ -26,6 +26,7 @@ class CheckedTask(NamedTuple):
 def check_task(task: Task, environments: Environments) -> CheckedTask:
     """Refuse a broken task, and warn of a doubtful one."""
     code = imported_fingerprint(environments)
+    task.check_rewards(environments)
     train, held_out = ([Problem(split, seed) for seed in task.seeds(split)[:SAMPLE]] for split in ("train", "eval"))
     starts = [_starts(task, environments, problems) for problems in (train, train, held_out)]
     first, again, evaluated = ([s and digest([s.observation, s.suffix]) for s in found] for found in starts)
@@ -46,7 +47,8 @@ def check_task(task: Task, environments: Environments) -> CheckedTask:
         )
     samples = [[start] for start in (*starts[0], *starts[2]) if start] + [_check_step(task, environments, train[0])]
     hashes = {"code": code, "sources": code_fingerprint(*task.code()), "data": digest(task.data("train"))}
-    return CheckedTask(hashes | {"problems": first}, samples)
+    # How tools are shown depends on the model, which may or may not be known by now.
+    return CheckedTask(hashes | {"problems": [] if task.tool_schemas else first}, samples)
 
 
 def imported_fingerprint(environments: Environments) -> str | None:

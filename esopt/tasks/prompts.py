@@ -1,144 +1,89 @@
-"""Single-turn data: a file of prompts and the user's reward function."""
+"""Single-turn data: the user's prompts and reward functions."""
 
-import json
-import logging
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from esopt.config import PromptsConfig
 from esopt.errors import EsoptError
-from esopt.seeds import derive_seed
 from esopt.tasks.base import UserCodeTask
-from esopt.tasks.environments.protocol import Factory, Observation
+from esopt.tasks.environments.protocol import Factory, Fault, Observation
+from esopt.tasks.environments.sessions import Environments
 from esopt.tasks.episode import Problem
-from esopt.tasks.records import Splits, decoded_chat, is_missing, read_prompt, read_records, unique_keys
-from esopt.text.messages import plain_messages
-from esopt.usercode.importing import import_named
-
-log = logging.getLogger(__name__)
-
-MOST_HELD_OUT = 256
+from esopt.tasks.examples import read_splits, wording
+from esopt.tasks.records import read_prompt
+from esopt.tasks.reward_check import RewardCheck
+from esopt.tasks.rewards import Attempt, Grading, Rewards
+from esopt.text.replies import ReplyFormat, tokens_of
 
 
-class Example(NamedTuple):
-    place: str  # in its file
-    row: dict[str, Any]  # for the reward function
-    prompt: Observation  # for the model
-    tools: list[Any] | None
+class _TrainingProblem(Problem):
+    """It carries the number of updates so far to wherever it is played, for TRL's `trainer_state`."""
+
+    global_step = 0
 
 
 class PromptsTask(UserCodeTask):
     code_key = "reward"
 
     def __init__(self, config: PromptsConfig) -> None:
-        if not (config.train and config.eval and config.reward):
-            raise EsoptError("task=prompts needs task.train=FILE task.eval=FILE task.reward=my_module:my_function.")
-        if config.validation and config.held_out:
-            # A run that held rows out may be given a validation file later. It must go on training on the same rows.
-            log.info(f"Validation uses {config.validation}, so the rows of task.held_out are not used at all.")
+        if not (config.train and config.reward):
+            raise EsoptError(f"task={config.name} needs task.train=DATA and task.reward=my_module:my_function.")
         super().__init__(config)
-        train, held_out = _hold_out(_read_examples(config.train), config.held_out_share)
-        self._examples = Splits(train=train, eval=_read_examples(config.eval))
-        if config.validation:
-            self._examples["validation"] = _read_examples(config.validation)
-        elif held_out:
-            self._examples["validation"] = held_out
-            log.info(f"{len(held_out)} rows of {config.train} are held out for validation, and {len(train)} train.")
+        self.examples = read_splits(config)
 
     def seeds(self, split: str) -> range:
-        return range(len(self._examples[split]))
+        return range(len(self.examples[split]))
 
     def data(self, split: str) -> Any:
         """The rows, with what the model is shown wherever that is not simply their `prompt`."""
         return [
             row if prompt == row["prompt"] and not tools else row | {"shown": [prompt, tools]}
-            for _, row, prompt, tools in self._examples[split]
+            for _, row, prompt, tools, _ in self.examples[split]
         ]
 
     def identity(self, item: Any) -> str:
-        return _wording(read_prompt(item["prompt"]))
+        return wording(read_prompt(item["prompt"]))
 
     def openings(self) -> Iterator[tuple[str, Observation, list[Any] | None]]:
         """Every row's place, prompt and tools, to check against the model's chat template."""
-        return ((e.place, e.prompt, e.tools) for examples in self._examples.values() for e in examples)
+        return ((e.place, e.prompt, e.tools) for examples in self.examples.values() for e in examples)
+
+    def check_rewards(self, environments: Environments) -> None:
+        gradings = [self.grading(Problem(split, 0)) for split in self.examples]
+        session = environments.open(partial(RewardCheck, self.config.reward, self.config.reward_weights, gradings), 0)
+        result = session.advance(retry=False).result()
+        environments.close(session)
+        if isinstance(result, Fault) and result.kind == "protocol":
+            raise EsoptError(result.detail)
+
+    def training_problems(self, seed: int, completed: int, count: int) -> list[Problem]:
+        problems = [_TrainingProblem(*problem) for problem in super().training_problems(seed, completed, count)]
+        for problem in problems:
+            problem.global_step = completed
+        return list(problems)
+
+    def grading(self, problem: Problem) -> Grading:
+        """Held-out problems are always at step 0, so that the scores of all generations can be compared."""
+        return Grading(self.examples[problem.split][problem.seed], getattr(problem, "global_step", 0))
 
     def factory(self, problem: Problem) -> Factory:
-        return partial(PromptEnv, self._examples[problem.split][problem.seed], self.config.reward)
+        return partial(PromptEnv, self.config, self.grading(problem), self.reply_format)
 
 
 class PromptEnv:
-    def __init__(self, example: Example, reward: str) -> None:
-        self.example = example
-        self.reward = import_named(reward, "task.reward")
+    def __init__(self, config: PromptsConfig, grading: Grading, reply_format: ReplyFormat) -> None:
+        self.grading, self.example, self.reply_format = grading, grading.example, reply_format
+        self.rewards = Rewards(config.reward, config.reward_weights)
 
     def reset(self, seed: int) -> tuple[Observation, dict[str, Any]]:
         return self.example.prompt, {"tools": self.example.tools} if self.example.tools else {}
 
-    def step(self, reply: str) -> tuple[str, Any, bool, bool, dict[str, Any]]:
-        reward = self.reward(reply, self.example.row)
-        return "", reward, True, False, {"success": reward} if isinstance(reward, bool | np.bool_) else {}
-
-
-def _hold_out(examples: list[Example], share: float) -> tuple[list[Example], list[Example]]:
-    """Training and validation rows. The choice depends on the prompts alone: not on a run's seed, nor on the format."""
-    groups: dict[str, list[int]] = {}
-    for index, example in enumerate(examples):
-        groups.setdefault(_wording(example.prompt), []).append(index)
-    if not share or len(groups) == 1:
-        return examples, []
-    wanted = min(max(round(share * len(examples)), 1), MOST_HELD_OUT)
-    shuffled = [groups[wording] for wording in sorted(groups, key=lambda wording: derive_seed("held out", wording))]
-    held: set[int] = set()
-    for group in shuffled:
-        if len(held) + len(group) <= wanted:
-            held.update(group)
-    if not held:  # every prompt is repeated more often than that
-        held = set(min(shuffled, key=lambda group: len(group)))
-    train = [example for index, example in enumerate(examples) if index not in held]
-    return train, [examples[index] for index in sorted(held)][:MOST_HELD_OUT]
-
-
-def _wording(prompt: Observation) -> str:
-    """Equal for prompts that reach the model alike."""
-    chat = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    return json.dumps(plain_messages(chat), sort_keys=True)
-
-
-def _read_examples(path: str) -> list[Example]:
-    # Parquet gives every object the keys of all its column's objects, with null where it had none.
-    filled = path.lower().endswith(".parquet")
-    examples = []
-    for place, row in read_records(path, "prompt").items():
+    def step(self, reply: str) -> tuple[Observation, Any, bool, bool, dict[str, Any]]:
+        plain = self.reply_format.plain(reply)
         try:
-            whole = decoded_chat(row["prompt"])
-            prompt, tools = read_prompt(whole), _tools(_without_nulls(row.get("tools")) if filled else row.get("tools"))
-            if filled and isinstance(row["prompt"], list) and isinstance(prompt, list):
-                cleaned = [message | _without_nulls(message) for message in prompt]
-                # Most nulls never reach a template. Those stay, since stored runs know their prompts by a hash.
-                prompt = prompt if _wording(cleaned) == _wording(prompt) else cleaned
-            json.dumps([prompt, tools], allow_nan=False)
-        except EsoptError as error:
-            raise EsoptError(f"{place}: {error}") from error
-        except (TypeError, ValueError) as error:
-            raise EsoptError(f"{place}: the prompt and the tools must be plain JSON data ({error}).") from error
-        examples.append(Example(place, row | {"prompt": whole}, prompt, tools))
-    return examples
-
-
-def _tools(value: Any) -> list[Any] | None:
-    if isinstance(value, str) and value.lstrip().startswith(("[", "null")):
-        value = json.loads(value, object_pairs_hook=unique_keys)
-    if is_missing(value):
-        return None
-    if not (isinstance(value, list) and all(isinstance(tool, dict) for tool in value)):
-        raise EsoptError(f"'tools' must be a list of tool schemas, not {value!r:.80}. Rename a column that is not.")
-    return value
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+            message = self.reply_format.message(reply, self.example.tools)
+        except ValueError:
+            message = {"role": "assistant", "content": plain}
+        reward, info = self.rewards(self.grading, Attempt(reply, plain, [message], tokens_of(reply)))
+        return "", reward, True, False, info

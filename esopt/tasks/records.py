@@ -30,16 +30,26 @@ class Splits(dict[str, Any]):
 
 def read_records(name: str, column: str, *synonyms: str) -> dict[str, dict[str, Any]]:
     """The file's rows, each under its place in the file. Every row must have a value in `column`, or in a synonym."""
-    path, columns = Path(name).expanduser(), (column, *synonyms)
-    readers = {".jsonl": _json, ".ndjson": _json, ".json": _json, ".csv": _csv, ".tsv": _csv, ".parquet": _parquet}
+    columns = (column, *synonyms)
+    rows = read_file(name, columns)
+    for place, row in rows.items():
+        first, *others = named_columns(row, columns, place)
+        if rivals := [other for other in others if _could_be_meant(row[other], row[first])]:
+            raise EsoptError(f"{place}: two columns could be meant, '{first}' and '{rivals[0]}'. Rename one of them.")
+    return rows
+
+
+def read_file(name: str, columns: tuple[str, ...]) -> dict[str, Any]:
+    """The rows by place, unchecked. A table's header is the row that names one of `columns`."""
+    path = Path(name).expanduser()
     if not path.is_file():
         raise EsoptError(f"There is no file {name}.")
-    if path.suffix.lower() not in readers:
-        raise EsoptError(f"{name}: the file name must end in one of {', '.join(readers)}.")
-    rows = {f"{name}, {place}": row for place, row in readers[path.suffix.lower()](path, columns)}
+    if path.suffix.lower() not in READERS:
+        raise EsoptError(f"{name}: the file name must end in one of {', '.join(READERS)}.")
+    rows = {f"{name}, {place}": row for place, row in READERS[path.suffix.lower()](path, columns)}
     if not rows:
         raise EsoptError(f"{name} has no rows.")
-    return {place: _record(row, columns, place) for place, row in rows.items()}
+    return rows
 
 
 def is_missing(value: Any) -> bool:
@@ -87,19 +97,18 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=unique_keys)
 
 
-def _record(row: Any, columns: tuple[str, ...], place: str) -> dict[str, Any]:
+def named_columns(row: Any, columns: tuple[str, ...], place: str, advice: str = "") -> list[str]:
+    """Those of `columns` in which the row has a value: at least one. It corrects their capitals in the row."""
     if not isinstance(row, dict):
         raise EsoptError(f"{place}: each row must be one JSON object, not {row!r:.80}.")
     for key in list(row):
         if (name := key.strip().lower()) in columns and name not in row:
             row[name] = row.pop(key)
     if not (present := [name for name in columns if name in row]):
-        raise EsoptError(f"{place}: no {_either(columns)} among the fields {', '.join(row)}.")
+        raise EsoptError(f"{place}: no {_either(columns)} among the fields {', '.join(row)}. {advice}".strip())
     if not (filled := [name for name in present if not is_missing(row[name])]):
         raise EsoptError(f"{place}: '{present[0]}' is empty.")
-    if rivals := [name for name in filled[1:] if _could_be_meant(row[name], row[filled[0]])]:
-        raise EsoptError(f"{place}: two columns could be meant, '{filled[0]}' and '{rivals[0]}'. Rename one of them.")
-    return row
+    return filled
 
 
 def _could_be_meant(other: Any, first: Any) -> bool:
@@ -206,3 +215,6 @@ def _parquet(path: Path, columns: tuple[str, ...]) -> Rows:
     if repeated := [name for name in table.column_names if table.column_names.count(name) > 1]:
         raise EsoptError(f"{path}: the column '{repeated[0]}' appears twice.")
     return ((f"row {number}", row) for number, row in enumerate(table.to_pylist(), 1))
+
+
+READERS = {".jsonl": _json, ".ndjson": _json, ".json": _json, ".csv": _csv, ".tsv": _csv, ".parquet": _parquet}

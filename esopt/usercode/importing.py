@@ -15,6 +15,7 @@ from typing import Any
 from esopt.errors import EsoptError
 
 ESOPT = Path(__file__).resolve().parents[1]
+MAY_BE_LISTS = ("task.reward", "task.tools")  # the settings that may name a list of functions
 
 _imported: dict[str, tuple[Path, int]] = {}  # the user's modules that were imported here: the file and its time
 
@@ -25,6 +26,8 @@ def load_named(name: str, key: str) -> Any:
     One process may start several runs, so a module of that name from another folder, or from before an edit, gives way.
     """
     location, _, attribute = name.rpartition(":")
+    if key in MAY_BE_LISTS and name.startswith("["):
+        raise EsoptError(f"{key} takes one name. Put the functions in a list in your module, and name that list.")
     if not (location and attribute):
         raise EsoptError(f"{key} must look like my_module:name or path/my_file.py:name, not {name!r}.")
     file = Path(location).absolute() if location.endswith(".py") else None
@@ -33,6 +36,8 @@ def load_named(name: str, key: str) -> Any:
             raise EsoptError(f"{key}: there is no file {location}.")
         location = file.stem
         sys.path[:] = [str(file.parent), *(folder for folder in sys.path if folder != str(file.parent))]
+    elif str(Path.cwd()) not in sys.path:  # as in environment processes
+        sys.path.append(str(Path.cwd()))
     _forget_outdated(location)
     before = set(sys.modules)
     try:
@@ -44,7 +49,11 @@ def load_named(name: str, key: str) -> Any:
         _imported.update({name: (path, path.stat().st_mtime_ns) for name, path in files.items()})
     if file and not (module.__spec__ and Path(module.__spec__.origin or "").resolve() == file.resolve()):
         raise EsoptError(f"{key}: {file} has the name of another module that is in use. Rename the file.")
-    if not callable(found := getattr(module, attribute, None)):
+    found: Any = getattr(module, attribute, None)
+    if key in MAY_BE_LISTS and isinstance(found, list | tuple):
+        if not (found and all(map(callable, found))):
+            raise EsoptError(f"{key}: {attribute} must be a list of functions, not {found!r:.200}.")
+    elif not callable(found):
         raise EsoptError(f"{key}: {getattr(module, '__file__', location)} has no class or function {attribute}.")
     return found
 

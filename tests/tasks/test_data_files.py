@@ -102,7 +102,7 @@ def test_a_file_that_was_always_read_correctly_keeps_the_hashes_that_stored_runs
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_the_gold_answer_that_ends_a_chat_reaches_only_the_reward(suffix):
     task = task_of(write(suffix, [{"prompt": [ASKED, GOLD]}]))
-    assert prompts(task) == [[ASKED]] and task.factory(Problem("eval", 0))().step("42")[1] is True
+    assert prompts(task) == [[ASKED]] and task.factory(Problem("eval", 0))().step("42")[1] == 1
     begun = [ASKED | {"prefix": False}, GOLD | {"content": "It is", "prefix": True}]
     assert prompts(task_of(write(suffix, [{"prompt": begun}]))) == [begun]
     [question] = read_questions(write(suffix, [{"prompt": [ASKED, GOLD], "reward_model": {"ground_truth": 42}}]), False)

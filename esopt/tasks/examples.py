@@ -1,0 +1,151 @@
+"""From the user's data to checked examples, in a training, a validation and an evaluation split."""
+
+import json
+import logging
+from functools import cache
+from typing import Any, NamedTuple
+
+from esopt.config import HELD_OUT_SHARE, PromptsConfig
+from esopt.errors import EsoptError
+from esopt.seeds import derive_seed
+from esopt.tasks.environments.protocol import Observation
+from esopt.tasks.hub_data import is_data_set, open_data_set, read_split
+from esopt.tasks.records import Splits, decoded_chat, is_missing, named_columns, read_file, read_prompt, unique_keys
+from esopt.text.messages import Message, plain_messages
+
+log = logging.getLogger(__name__)
+
+MOST_HELD_OUT = 256
+PROMPT_COLUMNS = ("prompt", "messages")  # the first that a row has
+USUAL_SPLITS = {"train": "train", "validation": "validation", "eval": "test"}  # ours, and a data set's name for each
+
+
+class Example(NamedTuple):
+    place: str  # in its file or data set
+    row: dict[str, Any]  # for the reward function
+    prompt: Observation  # for the model
+    tools: list[Any] | None
+    columns: tuple[str, ...]  # that this row, or any other from the same source, has
+
+    @property
+    def reference(self) -> str | None:
+        """The text of the assistant message that ends the row's chat, which the model does not see."""
+        whole = self.row["prompt"]
+        ends_in_answer = isinstance(whole, list) and len(whole) > len(self.prompt)
+        return plain_messages(whole[-1:])[0][0]["content"] if ends_in_answer else None
+
+
+def read_splits(config: PromptsConfig) -> Splits:
+    """What the user does not give is held out from the training rows."""
+    splits, has_validation_split = _given_splits(config)
+    if "eval" not in splits:  # first, so that these rows do not depend on the settings for validation
+        splits["train"], splits["eval"] = _hold_out(splits["train"], HELD_OUT_SHARE)
+        if not splits["eval"]:
+            raise EsoptError(f"{config.train} has only one prompt, so none can be held out. Give task.eval.")
+        log.info(f"There is no evaluation data, so {len(splits['eval'])} rows of {config.train} are held out for it.")
+    splits["train"], held_out = _hold_out(splits["train"], 0 if has_validation_split else config.held_out_share)
+    if held_out and "validation" in splits:
+        # A run that held rows out may be given a validation file later. It must go on training on the same rows.
+        log.info(f"Validation uses {config.validation}, so the rows of task.held_out are not used at all.")
+    elif held_out:
+        splits["validation"] = held_out
+        log.info(
+            f"{len(held_out)} rows of {config.train} are held out for validation, and {len(splits['train'])} train."
+        )
+    return splits
+
+
+def as_chat(prompt: Observation) -> list[Message]:
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+
+
+def wording(prompt: Observation) -> str:
+    """Equal for prompts that reach the model alike."""
+    return json.dumps(plain_messages(as_chat(prompt)), sort_keys=True)
+
+
+def _given_splits(config: PromptsConfig) -> tuple[Splits, bool]:
+    """Also whether the training data set has a validation split of its own."""
+    assert config.train
+    columns = (config.prompt_column,) if config.prompt_column else PROMPT_COLUMNS
+    opened = cache(lambda name: open_data_set(name, config.data_config))
+    own_splits = opened(config.train) if is_data_set(config.train) else {}
+    found = Splits()
+    for ours, usual in USUAL_SPLITS.items():
+        name, split = getattr(config, ours), getattr(config, f"{ours}_split")
+        if not (name or split or usual in own_splits):
+            continue
+        if is_data_set(name := name or config.train):
+            # Evaluation must not fall back on the only split of the data set that also trains.
+            only = list(opened(name)) if ours == "train" or name != config.train else []
+            split = split or (only[0] if len(only) == 1 else usual)
+            rows, fills_in_nulls = read_split(name, opened(name), split), True
+            log.info(f"task.{ours} is the split {split} of {name}, with {len(rows):,} rows.")
+        elif split:
+            raise EsoptError(f"task.{ours}_split chooses a split of a data set, but {name} is a single file.")
+        else:
+            rows, fills_in_nulls = read_file(name, columns), name.lower().endswith(".parquet")
+        if not rows:
+            raise EsoptError(f"The split {split} of {name} has no rows.")
+        found[ours] = _examples(rows, columns, fills_in_nulls)
+    return found, bool(own_splits) and ("validation" in own_splits or bool(config.validation_split))
+
+
+def _examples(rows: dict[str, Any], prompt_columns: tuple[str, ...], fills_in_nulls: bool) -> list[Example]:
+    """Arrow and Parquet give every object the keys of all its column's objects, with null where it had none."""
+    chosen = {
+        place: named_columns(row, prompt_columns, place, "Name the prompt's column with task.prompt_column.")[0]
+        for place, row in rows.items()
+    }
+    examples, columns = [], tuple({key: None for row in rows.values() for key in row})
+    for place, row in rows.items():
+        try:
+            whole = decoded_chat(given := row[chosen[place]])
+            prompt = read_prompt(whole)
+            tools = _tools(_without_nulls(row.get("tools")) if fills_in_nulls else row.get("tools"))
+            if fills_in_nulls and isinstance(given, list) and isinstance(prompt, list):
+                cleaned = [message | _without_nulls(message) for message in prompt]
+                # Most nulls never reach a template. Those stay, since stored runs know their prompts by a hash.
+                prompt = prompt if cleaned == prompt or wording(cleaned) == wording(prompt) else cleaned
+            json.dumps([prompt, tools], allow_nan=False)
+        except EsoptError as error:
+            raise EsoptError(f"{place}: {error}") from error
+        except (TypeError, ValueError) as error:
+            raise EsoptError(f"{place}: the prompt and the tools must be plain JSON data ({error}).") from error
+        examples.append(Example(place, row | {chosen[place]: whole, "prompt": whole}, prompt, tools, columns))
+    return examples
+
+
+def _hold_out(examples: list[Example], share: float) -> tuple[list[Example], list[Example]]:
+    """The rows that stay, and those held out. The choice depends on the prompts alone: not on a seed or a format."""
+    groups: dict[str, list[int]] = {}
+    for index, example in enumerate(examples if share else ()):
+        groups.setdefault(wording(example.prompt), []).append(index)
+    if len(groups) <= 1:
+        return examples, []
+    wanted = min(max(round(share * len(examples)), 1), MOST_HELD_OUT)
+    shuffled = [groups[text] for text in sorted(groups, key=lambda text: derive_seed("held out", text))]
+    held: set[int] = set()
+    for group in shuffled:
+        if len(held) + len(group) <= wanted:
+            held.update(group)
+    if not held:  # every prompt is repeated more often than that
+        held = set(min(shuffled, key=lambda group: len(group)))
+    train = [example for index, example in enumerate(examples) if index not in held]
+    return train, [examples[index] for index in sorted(held)][:MOST_HELD_OUT]
+
+
+def _tools(value: Any) -> list[Any] | None:
+    if isinstance(value, str) and value.lstrip().startswith(("[", "null")):
+        value = json.loads(value, object_pairs_hook=unique_keys)
+    if is_missing(value):
+        return None
+    if not (isinstance(value, list) and all(isinstance(tool, dict) for tool in value)):
+        raise EsoptError(f"'tools' must be a list of tool schemas, not {value!r:.80}. Rename a column that is not.")
+    return value
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
