@@ -26,7 +26,7 @@ Full-parameter fine-tuning of LLM agents by evolution strategies.
   esopt probe [sigmas=[a,b,c]]        one generation at several sigmas, to choose sigma and alpha
   esopt play task=... [problem=N]     play by hand, or watch model.name=... or run_dir=... play
 
-Common keys: run_dir seed preset model.name model.dtype task(clues|sudoku|gym|prompts) task.horizon
+Common keys: run_dir seed preset model.name model.dtype task(clues|sudoku|gym|prompts|tools) task.horizon
   es.population es.generations es.batch es.sigma es.sigma_end es.alpha es.noise(low_rank|shared|...)
   sampling.max_tokens sampling.temperature eval.episodes eval.every
 Variants: es.shaping(z_score|rank) es.mirrored es.alpha_decay es.focus es.anchor es.parameters es.strategy

@@ -112,4 +112,5 @@ def test_every_relative_link_and_anchor_resolves():
         target = page.parent / path if path else page
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(f"{page.relative_to(ROOT)}: {link}")
-    assert links and broken == []
+    assert links
+    assert broken == []
