@@ -17,7 +17,8 @@ Step = tuple[Observation, float, bool, bool, dict[str, Any]]
 
 # These reasoning-gym data sets pass the answer to eval(), directly or through SymPy. So that no code of the model's
 # runs, an answer must have the form that is asked for: a formula without strings, or a grid without calls.
-_FORMULA = re.compile(r"(?:[0-9\s+\-*/^().]|\b(?:[a-zA-Z]|a?(?:sin|cos|tan)h?|sec|csc|cot|exp|log|ln|sqrt|Abs|pi)\b)*+")
+_NAMES = "[a-zA-Z]|a?(?:sin|cos|tan)h?|sec|csc|cot|exp|log|ln|sqrt|pi|Abs|Integral"
+_FORMULA = re.compile(rf"(?:[0-9\s+\-*/^().,]|\b(?:{_NAMES})\b)*+")
 _GRID = re.compile(r"""[\w\s,'"\[\]-]*""", re.ASCII)
 EVALUATED_ANSWERS = {
     **dict.fromkeys(("countdown", "puzzle24", "polynomial_multiplication"), _FORMULA),
@@ -138,9 +139,15 @@ class Gymnasium:
     def _as_text(self, observation: Any) -> str:
         if isinstance(observation, str) or self._environment.render_mode != "ansi":
             return str(observation)
-        # A picture shows positions by colour alone, so what is coloured is put in brackets.
-        picture = re.sub(r"(?:\x1b\[[\d;]*m)+([^\x1b]+)(?:\x1b\[0m)+", r"[\1]", self._environment.render())
-        return picture.strip("\n")
+        return re.sub(r"((?:\x1b\[[\d;]*m)+)([^\x1b]+)(?:\x1b\[0m)+", _colour_named, self._environment.render()).strip(
+            "\n"
+        )
+
+
+def _colour_named(coloured: re.Match[str]) -> str:
+    """As `[S: red]`, since a rendering may show positions by colour alone."""
+    names = ("gray", "red", "green", "yellow", "blue", "magenta", "cyan", "white")
+    return f"[{coloured[2]}: {' '.join(names[int(code)] for code in re.findall('[34]([0-7])', coloured[1]))}]"
 
 
 def _library(module: str, requirement: str) -> Any:

@@ -111,10 +111,11 @@ def test_gymnasium_shows_the_board_and_reads_numbered_actions(needs):
     needs("Gymnasium")
     lake = Gymnasium("FrozenLake-v1", "Reach G.", is_slippery=False)
     assert (
-        lake.reset(seed=0)[0] == "Reach G.\n\nReply with your action, a number from 0 to 3.\n\n[S]FFF\nFHFH\nFFFH\nHFFG"
+        lake.reset(seed=0)[0]
+        == "Reach G.\n\nReply with your action, a number from 0 to 3.\n\n[S: red]FFF\nFHFH\nFFFH\nHFFG"
     )
     steps = [lake.step(f"Not 0, but {action}.") for action in (1, 1, 2, 1, 2, 2)]
-    assert "[F]HFH" in steps[0][0] and [step[4]["success"] for step in steps] == [False] * 5 + [True]
+    assert "[F: red]HFH" in steps[0][0] and [step[4]["success"] for step in steps] == [False] * 5 + [True]
     lake.reset(seed=0)
     assert [lake.step(reply)[4]["invalid_actions"] for reply in ("left", "4", "9" * 5000)] == [1, 2, 3]
     with pytest.raises(EsoptError, match="only Discrete or Text"):
