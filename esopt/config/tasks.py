@@ -90,7 +90,7 @@ class PromptsConfig(UserCodeConfig):
     reward_weights: list[float] | None = checked(None, lambda weights: all(map(math.isfinite, weights)), "finite")
     """The weight of each reward function in their sum. The default is 1 for each."""
     data_config: str | None = free(text(None))
-    """The configuration of a data set that has several."""
+    """The configuration of a data set that has several. If you name two data sets, it applies to the first."""
     train_split: str | None = free(text(None))
     """The data set's split for training, which may be a slice such as `train[:1000]`."""
     eval_split: str | None = free(text(None))

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from functools import cache
+import re
 from typing import Any, NamedTuple
 
 from esopt.config import HELD_OUT_SHARE, PromptsConfig
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 MOST_HELD_OUT = 256
 PROMPT_COLUMNS = ("prompt", "messages")  # the first that a row has
-USUAL_SPLITS = {"train": "train", "validation": "validation", "eval": "test"}  # ours, and a data set's name for each
+USUAL_SPLITS = {"train": "train", "eval": "test", "validation": "validation"}  # ours, and a data set's name for each
 
 
 class Example(NamedTuple):
@@ -28,21 +28,22 @@ class Example(NamedTuple):
     columns: tuple[str, ...]  # that this row, or any other from the same source, has
 
     @property
-    def reference(self) -> str | None:
-        """The text of the assistant message that ends the row's chat, which the model does not see."""
+    def reference(self) -> Any:
+        """The content of the assistant message that ends the row's chat, which the model does not see."""
         whole = self.row["prompt"]
         ends_in_answer = isinstance(whole, list) and len(whole) > len(self.prompt)
-        return plain_messages(whole[-1:])[0][0]["content"] if ends_in_answer else None
+        return whole[-1].get("content") if ends_in_answer else None
 
 
 def read_splits(config: PromptsConfig) -> Splits:
     """What the user does not give is held out from the training rows."""
-    splits, has_validation_split = _given_splits(config)
+    splits = _given_splits(config)
     if "eval" not in splits:  # first, so that these rows do not depend on the settings for validation
         splits["train"], splits["eval"] = _hold_out(splits["train"], HELD_OUT_SHARE)
         if not splits["eval"]:
             raise EsoptError(f"{config.train} has only one prompt, so none can be held out. Give task.eval.")
         log.info(f"There is no evaluation data, so {len(splits['eval'])} rows of {config.train} are held out for it.")
+    has_validation_split = "validation" in splits and not config.validation
     splits["train"], held_out = _hold_out(splits["train"], 0 if has_validation_split else config.held_out_share)
     if held_out and "validation" in splits:
         # A run that held rows out may be given a validation file later. It must go on training on the same rows.
@@ -64,31 +65,30 @@ def wording(prompt: Observation) -> str:
     return json.dumps(plain_messages(as_chat(prompt)), sort_keys=True)
 
 
-def _given_splits(config: PromptsConfig) -> tuple[Splits, bool]:
-    """Also whether the training data set has a validation split of its own."""
-    assert config.train
+def _given_splits(config: PromptsConfig) -> Splits:
     columns = (config.prompt_column,) if config.prompt_column else PROMPT_COLUMNS
-    opened = cache(lambda name: open_data_set(name, config.data_config))
-    own_splits = opened(config.train) if is_data_set(config.train) else {}
-    found = Splits()
-    for ours, usual in USUAL_SPLITS.items():
-        name, split = getattr(config, ours), getattr(config, f"{ours}_split")
-        if not (name or split or usual in own_splits):
-            continue
-        if is_data_set(name := name or config.train):
-            # Evaluation must not fall back on the only split of the data set that also trains.
-            only = list(opened(name)) if ours == "train" or name != config.train else []
-            split = split or (only[0] if len(only) == 1 else usual)
-            rows, fills_in_nulls = read_split(name, opened(name), split), True
-            log.info(f"task.{ours} is the split {split} of {name}, with {len(rows):,} rows.")
+    names = {ours: getattr(config, ours) or config.train for ours in USUAL_SPLITS}
+    data_sets = [name for name in dict.fromkeys(names.values()) if is_data_set(name)]
+    opened = {name: open_data_set(name, config.data_config if name == data_sets[0] else None) for name in data_sets}
+    found, taken = Splits(), set()
+    for ours, name in names.items():
+        split, is_named = getattr(config, f"{ours}_split"), bool(getattr(config, ours))
+        if name in opened:
+            # Unless the user asks for it, no split serves two purposes.
+            free = [own for own in opened[name] if (name, own) not in taken]
+            split = split or (free[0] if is_named and len(opened[name]) == len(free) == 1 else None)
+            if not (split := split or (USUAL_SPLITS[ours] if USUAL_SPLITS[ours] in free else None)):
+                if is_named:
+                    raise EsoptError(f"Choose a split of {name} with task.{ours}_split: {', '.join(opened[name])}.")
+                continue
+            taken |= {(name, own) for own in re.findall(r"[\w.]+", split)}
+            found[ours] = _examples(read_split(name, opened[name], split), columns, fills_in_nulls=True)
+            log.info(f"task.{ours} is the split {split} of {name}, with {len(found[ours]):,} rows.")
         elif split:
             raise EsoptError(f"task.{ours}_split chooses a split of a data set, but {name} is a single file.")
-        else:
-            rows, fills_in_nulls = read_file(name, columns), name.lower().endswith(".parquet")
-        if not rows:
-            raise EsoptError(f"The split {split} of {name} has no rows.")
-        found[ours] = _examples(rows, columns, fills_in_nulls)
-    return found, bool(own_splits) and ("validation" in own_splits or bool(config.validation_split))
+        elif is_named:
+            found[ours] = _examples(read_file(name, columns), columns, name.lower().endswith(".parquet"))
+    return found
 
 
 def _examples(rows: dict[str, Any], prompt_columns: tuple[str, ...], fills_in_nulls: bool) -> list[Example]:

@@ -42,9 +42,10 @@ def read_split(name: str, splits: dict[str, Any], split: str) -> dict[str, Any]:
         parts = ReadInstruction.from_spec(split).to_absolute({key: len(rows) for key, rows in splits.items()})
     except ValueError as error:
         raise EsoptError(f"{name} has no split {split}. Its splits are {', '.join(splits)}.") from error
+    if not (parts := [part for part in parts if part.from_ < part.to]):
+        raise EsoptError(f"The split {split} of {name} has no rows.")
     return {
         f"{name}, split {part.splitname}, row {number}": row
         for part in parts
-        if part.from_ < part.to
         for number, row in enumerate(splits[part.splitname].select(range(part.from_, part.to)).to_list(), part.from_)
     }

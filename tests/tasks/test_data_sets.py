@@ -64,8 +64,16 @@ def test_a_data_set_s_own_splits_are_used():
     assert len(found["train"]) == 20
     found = prompts("saved", train_split="train[:10%]+hard[4:]", eval_split="hard[:1]")
     assert (found["train"], found["eval"]) == (["train 0", "train 1", "hard 4"], ["hard 0"])
+    found = prompts("saved", train_split="test", eval_split="validation")
+    assert [found[split][0].split()[0] for split in ("train", "validation", "eval")] == ["test", "test", "validation"]
+    assert not set(found["train"]) & set(found["validation"])
     Dataset.from_list(rows("other", 1)).save_to_disk("other")
     assert prompts("saved", eval="other")["eval"] == ["other 0"]
+
+
+def test_a_lone_test_split_that_trains_is_not_also_evaluated_on():
+    DatasetDict({"test": Dataset.from_list(rows("a", 10))}).save_to_disk("saved")
+    assert sorted(map(len, prompts("saved").values())) == [1, 1, 8]
 
 
 def test_a_repository_with_configurations():
@@ -100,7 +108,7 @@ def test_the_answer_in_a_messages_column_is_kept_from_the_model():
         ("absent.jsonl", {}, "There is no file absent.jsonl"),
         ("empty", {}, "empty cannot be read as a data set"),
         ("saved", {"eval_split": "dev"}, "has no split dev. Its splits are train"),
-        ("saved", {"eval": "saved"}, "has no split test"),
+        ("saved", {"eval": "saved"}, r"Choose a split of saved with task\.eval_split"),
         ("saved", {"train_split": "train[:0]"}, "has no rows"),
         ("one.jsonl", {"eval_split": "test"}, "is a single file"),
         ("one.jsonl", {}, r"only one prompt.*Give task\.eval"),
