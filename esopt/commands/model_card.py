@@ -50,7 +50,7 @@ def write_card(
 
 def _inherited(card: Path) -> dict[str, Any]:
     with suppress(OSError, EsoptError, yaml.YAMLError):  # the base need not have a card, nor one with metadata
-        header = re.match(r"\s*---\n(.*?)\n---", read_text(card), re.DOTALL)
+        header = re.match(r"\s*---[ \t]*\n(.*?)\n---", read_text(card), re.DOTALL)
         if header and isinstance(metadata := yaml.safe_load(header[1]), dict):
             return {key: metadata[key] for key in INHERITED if key in metadata}
     return {}
