@@ -60,7 +60,8 @@ class TransformersEngine(LocalEngine):
         self.parameter_count = sum(tensor.numel() for tensor in self.weights.tensors.values())
         self.context: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
         self._end_tokens = end_tokens(model.generation_config, chat)
-        self._limits = Limits.on(model.device, Sizes.of(model), batch)
+        self._sizes = Sizes.of(model)
+        self._limits = Limits.on(model.device, self._sizes, batch)
         names = {id(tensor): name for name, tensor in tensors.items()}
         self.network: PackedNetwork | GeneralNetwork
         if architecture := architecture_of(model.config):
@@ -98,7 +99,7 @@ class TransformersEngine(LocalEngine):
                 network.load(members, in_place)
                 yield Scheduler(network, sampler, self._limits)
             return
-        padded = partial(PaddedDecoder, self.model, sampler, self._limits, self.context, network.may_pad)
+        padded = partial(PaddedDecoder, self.model, sampler, self._limits, self._sizes, self.context, network.may_pad)
         if first and not in_place:
             network.population.load(members)
             yield padded(partial(network.serving, names=set(self.weights.covered(first.parameters, first.focus))))

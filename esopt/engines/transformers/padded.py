@@ -40,6 +40,7 @@ class PaddedDecoder:
         model: Any,
         sampler: Sampler,
         limits: Limits,
+        sizes: Sizes,
         context: int,
         may_pad: bool,
         serving: Callable[[Sequence[int]], AbstractContextManager[object]] = nullcontext,
@@ -49,7 +50,7 @@ class PaddedDecoder:
         self._context, self._may_pad, self._serving = context, may_pad, serving
         self._waiting: list[Draft] = []
         self._kept: dict[int, KeptTurn] = {}  # by episode
-        self._sizes = Sizes.of(model)
+        self._sizes = sizes
         self._reusable_length = rotary_changes_at(model.config) or context
 
     @property
