@@ -3,7 +3,9 @@ BIN := .venv/bin
 # ALFWorld's planner builds with the first `python` on the path.
 PIP_INSTALL := PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: install web develop demo test lint
+EXPERIMENTS := $(patsubst experiments/%/protocol.py,%,$(wildcard experiments/*/protocol.py))
+
+.PHONY: install web develop demo test rehearsal lint
 
 install: .venv/installed
 web: .venv/browsing
@@ -21,6 +23,7 @@ develop: .venv/developing
 
 .venv/developing: .venv/browsing
 	$(PIP_INSTALL) '.[dev]'
+	$(BIN)/pip install --quiet --upgrade --no-deps --ignore-requires-python --target .venv/gem gem-llm==0.1.0
 	touch $@
 
 demo: install
@@ -28,6 +31,11 @@ demo: install
 
 test: develop
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+rehearsal: $(EXPERIMENTS:%=rehearsal-%)
+
+rehearsal-%: develop
+	$(BIN)/python -m experiments.$* scale=rehearsal
 
 lint: develop
 	$(BIN)/ruff check .

@@ -21,7 +21,10 @@ def main() -> None:
         raise SystemExit(f"{__doc__}\nGive one folder that exists, or none.")
     if given.startswith("results="):
         os.environ["ESOPT_RESULTS"] = str(folder)
-        names = sorted({notebook.stem for notebook in NOTEBOOKS.glob("*.ipynb")} - {"sweep"})
+        quoted = [f'results() / \\"{experiment.name}\\"' for experiment in folder.iterdir()]
+        names = sorted(book.stem for book in NOTEBOOKS.glob("*.ipynb") if any(q in book.read_text() for q in quoted))
+        if not names:
+            raise SystemExit(f"{folder} holds no experiment's folder, such as sudoku.")
     elif names := ["study"] * (folder / "study.csv").exists() + ["sweep"] * bool(read_sweep(folder)):
         os.environ["ESOPT_FOLDER"] = str(folder)
     else:

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,10 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 def results() -> Path:
     """`python -m analysis results=DIR` reaches the notebooks through this variable."""
     return Path(os.environ.get("ESOPT_RESULTS", RESULTS))
+
+
+def _warning() -> str:
+    return "A rehearsal on random models: these are not results. " if "ESOPT_REHEARSAL" in os.environ else ""
 
 
 def show(output: Markdown | Image | None) -> None:
@@ -71,6 +75,7 @@ class Report:
     def table(self, name: str, table: Table | None) -> Markdown | None:
         if table is None:
             return None
+        table = replace(table, caption=_warning() + table.caption)
         self._path("tables", f"{name}.md").write_text(table.markdown(), encoding="utf-8")
         self._path("tables", f"{name}.tex").write_text(table.latex(), encoding="utf-8")
         return Markdown(table.markdown())
@@ -78,6 +83,7 @@ class Report:
     def figure(self, name: str, figure: Figure | None) -> Image | None:
         if figure is None:
             return None
+        figure.text(0.5, 0.5, _warning(), ha="center", color="red")
         figure.savefig(self._path("figures", f"{name}.pdf"), metadata={"CreationDate": None})  # same data, same file
         figure.savefig(picture := self._path("figures", f"{name}.png"), dpi=130)
         return Image(picture.read_bytes())

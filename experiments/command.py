@@ -1,14 +1,17 @@
 """The command line that every experiment has. It imports little, so that help and mistakes come back at once."""
 
+import os
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
+from tempfile import mkdtemp
 
 import esopt
 from esopt import EsoptError
 
 ROOT = Path(__file__).parents[1]
-SCALES = ("smoke", "desk", "paper")
+SCALES = ("rehearsal", "desk", "paper")
+REHEARSING = "ESOPT_REHEARSAL"  # an environment variable, so that cells know it too
 
 
 def run(main: Callable[[], object]) -> None:
@@ -46,6 +49,10 @@ class Arguments(dict[str, str]):
             raise EsoptError(f"{key} must be one of {', '.join(known)}.")
         return self[key]
 
+    def read_scale(self) -> str:
+        self["scale"] = "rehearsal" if self["scale"] == "smoke" else self["scale"]
+        return self.one_of("scale", SCALES)
+
     def flag(self, key: str) -> bool:
         return self.one_of(key, ("true", "false")) == "true"
 
@@ -72,5 +79,9 @@ def experiment(name: str, *blank: str, **defaults: str) -> Arguments:
     """Its own keys, of which those that are `blank` default to the scale's values, and those that all have."""
     folders = {"runs": str(ROOT / "runs" / name), "out": str(ROOT / "results" / name)}
     given = Arguments(scale="desk", **dict.fromkeys(blank, ""), **defaults, plan="false", gpus="", **folders)
-    given.one_of("scale", SCALES)
+    if given.read_scale() == "rehearsal":
+        given.path("runs").mkdir(parents=True, exist_ok=True)
+        given["runs"] = mkdtemp(prefix="rehearsal-", dir=given.path("runs"))  # so that no cell is skipped as finished
+        # huggingface_hub reads these when it is imported, which is after this.
+        os.environ.update({REHEARSING: "1", "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": f"{given['runs']}/hub"})
     return given

@@ -47,9 +47,9 @@ class Grid:
 
     @classmethod
     def of(cls, given: Arguments, jobs: int = 1) -> Self:
-        """`jobs` is the most cells at a time, below the paper's scale and unless the command line says."""
+        """`jobs` is the most cells at a time, at the desk scale and unless the command line says."""
         scale, asked = given["scale"], given.numbers("jobs", 1, 256) if "jobs" in given else ()
-        jobs = max(asked, default=1 if scale == "paper" else min(len(os.sched_getaffinity(0)), jobs))
+        jobs = max(asked, default=min(len(os.sched_getaffinity(0)), jobs) if scale == "desk" else 1)
         return cls(scale, given.path("runs") / scale, given.path("out") / scale, jobs, given.launcher)
 
     @cached_property
@@ -58,9 +58,9 @@ class Grid:
 
     def check_ready(self) -> None:
         """Launched cells run elsewhere, so then this machine need not be."""
-        if self.scale == "paper" and not self.launcher:
-            if not gpus():
-                raise esopt.EsoptError("scale=paper needs a CUDA device.")
+        if not self.launcher:
+            if self.scale == "paper" and not gpus():
+                raise esopt.EsoptError("scale=paper needs a CUDA device. scale=rehearsal runs its code without one.")
             self.check_plan()
 
     def folder(self, table: str, cell: Cell) -> Path:

@@ -1,5 +1,6 @@
 """What cells do alike: a run of `esopt train` on all the GPUs there are, and a check that a test is whole."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import esopt
 from esopt import read_run
+from experiments.command import REHEARSING
 from experiments.grid import Row, gpus
 
 
@@ -15,8 +17,8 @@ def train(folder: Path, *arguments: str, hook: esopt.Hook | None = None, task: e
     """`hook` and `task` are for ES."""
     arguments = (*as_a_cell(arguments), f"run_dir={folder}")
     config = esopt.configure(*arguments)
-    if config.method != "es" and gpus() > 1:  # a 4B model's optimiser does not fit on one
-        launch = ["accelerate.commands.launch", "--multi_gpu", f"--num_processes={gpus()}"]
+    if config.method != "es" and _devices() > 1:  # a 4B model's optimiser does not fit on one
+        launch = ["accelerate.commands.launch", "--multi_gpu", f"--num_processes={_devices()}", "--main_process_port=0"]
         if status := subprocess.call([sys.executable, "-m", *launch, "-m", "esopt", "train", *arguments]):
             raise esopt.EsoptError(f"The run in {folder} failed with exit status {status}.")
     else:
@@ -30,7 +32,13 @@ def as_a_cell(arguments: Sequence[str]) -> list[str]:
 
 
 def on_every_gpu(config: esopt.Config) -> esopt.Config:
-    return replace(config, workers=max(gpus(), 1))
+    """Without GPUs, Ray starts only where the tests may start it."""
+    return replace(config, workers=_devices() if gpus() or os.environ.get("ESOPT_TEST_RAY") else 1)
+
+
+def _devices() -> int:
+    """Two CPU processes stand in for GPUs in a rehearsal."""
+    return gpus() or (2 if REHEARSING in os.environ else 1)
 
 
 def refuse_losses(episodes: Sequence[esopt.Episode], share: float = 0.0) -> None:

@@ -16,6 +16,7 @@ from esopt import read_rows
 from experiments.efficiency import contenders, models
 from experiments.efficiency.protocol import SCALES, WITH_GRADIENTS, Workload
 from experiments.efficiency.scripts import ScriptedTask
+from experiments.grid import gpus
 from experiments.results import provenance
 
 CONTEXT_BYTES = 500_000_000  # of a card, that CUDA itself takes
@@ -23,19 +24,19 @@ COUNTS = ("prompt_tokens", "generated_tokens", "computed_tokens", "flops")
 
 
 def measure(scale: str, name: str, contender: str) -> dict[str, Any]:
-    """No cell's memory may count in the next. On a CPU that takes a fresh process."""
-    workload, device = SCALES[scale][name], "cuda" if scale == "paper" else "cpu"
+    """No cell's memory may count in the next. At the desk scale, on a CPU, that takes a fresh process."""
+    workload, device = SCALES[scale][name], "cuda" if scale != "desk" and gpus() else "cpu"
     if torch.cuda.is_initialized():
         gc.collect()
         torch._C._cuda_clearCublasWorkspaces()
         torch.cuda.empty_cache()
-    if device == "cuda" and not workload.cold:
+    if scale != "desk" and not workload.cold:
         return _measure(workload, contender, device)
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(_measure, workload, contender, device).result()
 
 
-def _configure(workload: Workload, contender: str, task: ScriptedTask | None) -> Any:
+def configure(workload: Workload, contender: str, task: ScriptedTask | None) -> Any:
     kind: Any = {"grpo": GRPOSettings, "ppo": PPOSettings}.get(contender, esopt.Config)
     config: Any = esopt.configure(f"method={kind.method}")
     if task or workload.latency is not None:
@@ -46,7 +47,7 @@ def _configure(workload: Workload, contender: str, task: ScriptedTask | None) ->
         config = kind(
             task=task.config if task else slow,
             es=esopt.ESConfig(workload.members, batch=workload.problems),
-            sampling=esopt.SamplingConfig(max_tokens=4096),
+            sampling=esopt.SamplingConfig(workload.max_tokens, max_turns=workload.max_turns),
         )
         if contender in WITH_GRADIENTS:
             config.rl = RLConfig(group, batch=workload.problems, keep="last")
@@ -60,7 +61,7 @@ def _measure(workload: Workload, contender: str, device: str) -> dict[str, Any]:
     """The last generation of the real training loop, as its own train.csv records it."""
     scripts = [script for script in (workload.warm_up, workload.shorter, workload.script) if script]
     task = ScriptedTask(scripts, workload.problems) if scripts else None
-    config = _configure(workload, contender, task)
+    config = configure(workload, contender, task)
     members = config.es.population if config.method == "es" else config.rl.group
     timed = config.es.population = workload.timed_members.get(contender, members)
     with tempfile.TemporaryDirectory() as folder:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from experiments.efficiency.scripts import Script, fresh_prompts, math_like, sudoku
+from experiments.rehearsal.sizes import TIMINGS, shrunk
 
 USUAL = ("reference", "shared", "low_rank", "independent", "inference")
 WITHOUT_GRADIENTS, WITH_GRADIENTS = ("inference", "low_rank", "shared", "independent"), ("grpo", "ppo")
@@ -27,6 +28,8 @@ class Workload:
     latency: float | None = None  # the seconds of a step in `SlowEnv`
     memory_gb: float | None = None  # the card that it is held to
     cache_gb: float | None = None  # a cache to fill, so that all its rows decode together
+    max_tokens: int = 4096  # these two cut a script short
+    max_turns: int | None = None
 
 
 def _short(reply: int, turns: int = 1, prompt_words: int = 16) -> Script:
@@ -73,13 +76,6 @@ def _latency(model: str, seconds: float) -> Workload:
 
 
 SCALES: dict[str, dict[str, Workload]] = {
-    "smoke": {
-        "sudoku": Workload("tiny", 3, 1, partial(sudoku, static_first=True), timed_members={"reference": 2}),
-        "math": Workload("tiny", 2, 2, partial(math_like, longest=16), ("reference", "shared"), warm_up=_short(2)),
-        "decode": Workload("tiny", 2, 2, _short(12), ("shared",), shorter=_short(2)),
-        "memory": _memory("tiny", 2, 1, ("ppo",)),
-        "latency": replace(_latency("tiny", 0.01), contenders=("grpo",)),
-    },
     "desk": {
         "decode_16x2": Workload("SmolLM2-135M", 16, 2, _short(32)),
         "decode_16x2_bfloat16": Workload(
@@ -108,3 +104,4 @@ SCALES: dict[str, dict[str, Workload]] = {
         **_scaling(Workload("4B", 64, 4, None, ("shared",), warm_up=_short(8)), turns=2, reply=8),
     },
 }
+SCALES["rehearsal"] = shrunk(SCALES["paper"], TIMINGS)

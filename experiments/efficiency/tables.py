@@ -2,9 +2,10 @@
 
 import traceback
 from pathlib import Path
+from tempfile import mkdtemp
 
 from esopt import EsoptError
-from experiments.command import Arguments
+from experiments.command import ROOT, Arguments
 from experiments.efficiency.protocol import SCALES
 from experiments.grid import Row, gpus
 from experiments.results import editing
@@ -20,6 +21,11 @@ def fill(given: Arguments) -> None:
         if given[key] != "all":
             wanted = given.among(key, dict.fromkeys(cell[position] for cell in cells))
             chosen = [cell for cell in chosen if cell[position] in wanted]
+    if given.flag("plan"):
+        from experiments.efficiency.plan import describe
+
+        print(describe([(SCALES[scale][name], contender) for name, contender in chosen]))
+        return
     _record(path := given.path("out") / f"{scale}.csv", scale, {})
     if scale == "paper" and not gpus():
         raise EsoptError(f"scale=paper needs a CUDA device. {path} lists its cells.")
@@ -38,6 +44,11 @@ def fill(given: Arguments) -> None:
         _record(path, scale, {(name, contender): {"status": "measured"} | row})
     if failures:
         raise EsoptError(f"{failures} of {len(chosen)} cells failed.")
+    if scale == "rehearsal":
+        from experiments.rehearsal.stage import draw
+
+        (ROOT / "runs/efficiency").mkdir(parents=True, exist_ok=True)
+        draw("efficiency", Path(mkdtemp(prefix="rehearsal-", dir=ROOT / "runs/efficiency")), path, "paper.csv")
 
 
 def _cells(scale: str) -> list[Key]:

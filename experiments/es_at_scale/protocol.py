@@ -1,7 +1,8 @@
 """What is run for each table at each scale, as arguments of `esopt train`."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from experiments.rehearsal.sizes import shrunk
 from experiments.settings import ON_A_CPU, Settings
 
 METHODS = ("es", "grpo")
@@ -61,27 +62,5 @@ _DESK = {
         samples=4,
     ),
     "easy_countdown": Study(models=_SMALL, seeds=(0,), settings=_LEAN),
-    "countdown": Study(
-        models=_SMALL,
-        seeds=(0,),
-        settings=_LEAN
-        | {
-            "sampling.max_tokens": 32,
-            "eval.episodes": 8,
-            "es.population": 8,
-            "es.batch": 1,
-            "es.generations": 2,
-            "rl.group": 4,
-            "rl.batch": 1,
-            "rl.generations": 1,
-        },
-    ),
 }
-
-_BRIEF: Settings = {"sampling.max_tokens": 4, "eval.episodes": 2, "es.population": 4, "rl.group": 4}
-_BRIEF |= {f"{section}.{key}": 1 for section in ("es", "rl") for key in ("generations", "batch")}
-_SMOKE = {
-    name: replace(study, settings=study.settings | _BRIEF, swept={}, samples=min(study.samples, 2))
-    for name, study in _DESK.items()
-}
-SCALES = {"smoke": _SMOKE, "desk": _DESK, "paper": _PAPER}
+SCALES = {"desk": _DESK, "paper": _PAPER, "rehearsal": shrunk(_PAPER)}

@@ -1,10 +1,10 @@
 """What is run at each scale, as arguments of `esopt train` over the presets."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import esopt
-from baselines.settings import EvolvingConfig
+from experiments.rehearsal.sizes import SKILL_LEARNERS, shrunk
 from experiments.settings import ON_A_CPU, Settings, as_arguments
 
 ABLATIONS: dict[str, Settings] = {
@@ -58,43 +58,9 @@ _TOY = Study(
         "es": [{"es.sigma": sigma, "es.alpha": alpha} for sigma in (0.01, 0.03) for alpha in (0.01, 0.03)],
     },
 )
-_TOKEN_RUN: Settings = {
-    **ON_A_CPU,
-    **_budget(1, 1, 2, 1, 2),
-    "es.batch": 1,
-    "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "task.processes": 1,
-    "rl.micro_batch_tokens": 512,
-    "rl.gradient_checkpointing": False,
-    "evolving.embedder": EvolvingConfig.embedder,
-    "evolving.pooling": "mean",
-    "evolving.max_tokens": 32,
-    "evolving.max_transcript_tokens": 256,
-    "evolving.prefix": '{"name": "',
-    "sampling.max_tokens": 8,
-    "sampling.max_context": "null",
-    "eval.episodes": 1,
-}
-_FEW_GAMES: Settings = {"task.args.games": 2, "task.args.turns": 3, "task.args.reasoning": False}
-_DESK = {
-    "toy": _TOY,
-    "doors": Study("doors", ON_A_CPU | {"eval.episodes": 1}, COMPARED),
-    "alfworld": Study("alfworld", _TOKEN_RUN | _FEW_GAMES, COMPARED, (0,), 2, ("none", "nearest"), ("none",)),
-    "mind2web": Study("mind2web", _TOKEN_RUN | {"sampling.max_tokens": 32}, COMPARED, (0,), 3),
-}
-_SMOKE_TOY = replace(_TOY, settings=_TOY.settings | _budget(2, 2, 2, 2, 2), seeds=(0,), episodes=32)
-
-SCALES = {
-    "smoke": {
-        "toy": replace(_SMOKE_TOY, candidates={"evolving_rl": _RATES[:2]}),
-        "alfworld": replace(
-            _DESK["alfworld"], settings=_TOKEN_RUN | _FEW_GAMES | {"task.args.games": 1, "task.args.turns": 1}
-        ),
-        "mind2web": _DESK["mind2web"],
-    },
-    "desk": _DESK,
-    "paper": {name: Study(name, seeds=(0, 1, 2, 3, 4)) for name in ("alfworld", "mind2web")},
-}
+_DESK = {"toy": _TOY, "doors": Study("doors", ON_A_CPU | {"eval.episodes": 1}, COMPARED)}
+_PAPER = {name: Study(name, seeds=(0, 1, 2, 3, 4)) for name in ("alfworld", "mind2web")}
+SCALES = {"desk": _DESK, "paper": _PAPER, "rehearsal": shrunk(_PAPER, SKILL_LEARNERS)}
 
 
 def arguments_of(study: Study, method: str, more: Settings) -> list[str]:

@@ -20,6 +20,8 @@ FILES = {
 
 def fill(given: Arguments, grid: Grid) -> None:
     scale = grid.scale
+    if scale == "desk" and any(given[name] for name in FILES):
+        raise esopt.EsoptError("The desk scale has no use for data. Give scale=paper, or scale=rehearsal to try it.")
     with_data = [name for name in SCALES[scale] if given.get(name, True)]
     names = given.among("studies", SCALES[scale]) or with_data or SCALES[scale]
     methods, seeds = given.among("methods", METHODS), given.numbers("seeds")
@@ -32,19 +34,16 @@ def fill(given: Arguments, grid: Grid) -> None:
 
 def _with_inputs(name: str, grid: Grid, given: Arguments) -> Study:
     """The user's data, which is read now so that a mistake shows before any run, and model."""
-    scale = grid.scale
-    study = SCALES[scale][name]
+    study = SCALES[grid.scale][name]
     more: Settings = {"model.name": given["model"]} if given["model"] else {}
-    if name in FILES and not grid.is_listing:
-        if not given[name]:
-            raise esopt.EsoptError(f"{name} needs its data, as {name}=DIR. The README says where to get it.")
-        files = FILES[name]
-        if name == "alfworld" and scale != "paper":  # so that a sample without the large training split will do
-            files = {"train": "valid_seen", "eval": "valid_unseen"}
-        more |= {f"task.{split}": given.path(name) / file for split, file in files.items()}
-        if "validation" not in files:  # nothing is tuned or chosen for these, so training may show test scores
+    if name in FILES:
+        more |= {f"task.{split}": given.path(name) / file for split, file in FILES[name].items()}
+        if "validation" not in FILES[name]:  # nothing is tuned or chosen for these, so training may show test scores
             more["eval.split"] = "eval"
-        esopt.make_task(esopt.configure(*arguments_of(study, "base", more)).task)
+        if not grid.is_listing:
+            if not given[name]:
+                raise esopt.EsoptError(f"{name} needs its data, as {name}=DIR. The README says where to get it.")
+            esopt.make_task(esopt.configure(*arguments_of(study, "base", more)).task)
     return replace(study, settings=study.settings | more)
 
 

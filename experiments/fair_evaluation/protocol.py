@@ -1,7 +1,8 @@
 """What is run at each scale, as arguments of `esopt train`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from experiments.rehearsal.sizes import shrunk
 from experiments.settings import ON_A_CPU, Settings
 
 METHODS = ("es", "grpo")
@@ -45,16 +46,6 @@ _DESK = Study(
     tuning_settings=_equal_flops(12),
     checks=3,
 )
-_SMOKE = replace(
-    _DESK,
-    settings=_DESK.settings | {"eval.episodes": 1, "es.population": 2, "rl.group": 2} | _both(generations=1, batch=1),
-    seeds=(0,),
-    horizon=2,
-    mixed=(1, 2),
-    candidates={},
-    long_settings={},
-    checks=1,
-)
 # No paper has this experiment. These are the model, population and budget of the paper's Sudoku runs.
 _PAPER = Study(
     settings={"model.name": "Qwen/Qwen3.5-4B", "sampling.max_tokens": 8, "es.noise": "independent", "rl.keep": "last"}
@@ -71,4 +62,4 @@ _PAPER = Study(
     tuning_settings={},
     checks=10,
 )
-SCALES = {"smoke": _SMOKE, "desk": _DESK, "paper": _PAPER}
+SCALES = {"desk": _DESK, "paper": _PAPER, "rehearsal": shrunk(_PAPER)}

@@ -6,6 +6,7 @@ from itertools import product
 from esopt import SamplingConfig
 from experiments.heuristics.problem import BUILT_IN
 from experiments.heuristics.settings import METHODS, Settings
+from experiments.rehearsal.sizes import SEARCHES, shrunk
 
 MATCHED = ("sample", "sample_es", "eoh", "eoh_es")
 ONE_LINE = "```python\nimport numpy as np\n\ndef {}:\n    return"
@@ -47,21 +48,17 @@ _DESK = Settings(
     prefix=ONE_LINE,  # given the signature alone, this model spends its tokens on a docstring
     seconds=2,
 )
+_PAPER = Study(
+    Settings(),
+    (
+        Block(BUILT_IN, MATCHED, (1000, 2000)),  # Tables 5 and 15
+        Block(("tsp", "kp"), ("eoh_noise_only", "eoh_constant_sigma"), (1000,)),  # Table 16
+        Block(("tsp",), ("eoh_cool", "eoh_hot"), (1000,)),  # Table 17
+        Block(("tsp", "kp"), ("eoh", "eoh_es"), (1000,), tuple(range(20))),  # Table 18
+    ),
+)
 SCALES = {
-    "smoke": Study(  # the model writes only a comment, so that any model's programs are valid
-        replace(
-            _DESK, population=2, sampling=SamplingConfig(2, stop=["\n"]), prefix=f"{ONE_LINE} unvisited_nodes[0] #"
-        ),
-        (Block(("tsp",), ("eoh", "eoh_es"), (8,), (0,)),),
-    ),
     "desk": Study(_DESK, (Block(("asp",), MATCHED, (48,)),)),
-    "paper": Study(
-        Settings(),
-        (
-            Block(BUILT_IN, MATCHED, (1000, 2000)),  # Tables 5 and 15
-            Block(("tsp", "kp"), ("eoh_noise_only", "eoh_constant_sigma"), (1000,)),  # Table 16
-            Block(("tsp",), ("eoh_cool", "eoh_hot"), (1000,)),  # Table 17
-            Block(("tsp", "kp"), ("eoh", "eoh_es"), (1000,), tuple(range(20))),  # Table 18
-        ),
-    ),
+    "paper": _PAPER,
+    "rehearsal": shrunk(_PAPER, SEARCHES),
 }

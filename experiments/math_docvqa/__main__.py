@@ -1,14 +1,12 @@
 """python -m experiments.math_docvqa [key=value ...]: experiments/math_docvqa/README.md describes the keys."""
 
-import os
-
 from experiments.command import experiment, run
 from experiments.skills.options import ANALYST
 
 
 def main() -> None:
     blank = ("tasks", "methods", "seeds", "model", "data", *ANALYST)
-    given = experiment("math_docvqa", *blank, skills="true", samples=os.environ.get("ESOPT_TEST_DATA", ""))
+    given = experiment("math_docvqa", *blank, skills="true")
     from experiments.math_docvqa.tables import fill
     from experiments.planning import carry_out
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import esopt
 from esopt import EsoptError, write_whole
 from experiments.command import ROOT, Arguments, run
-from experiments.math_docvqa.questions import QUESTION, question_text
+from experiments.math_docvqa.questions import question_text
 
 DATA = ROOT / "runs/math_docvqa/data"
+DAPO, AIME, DOCVQA = "BytedTsinghua-SIA/DAPO-Math-17k", "MathArena/aime_2026", "lmms-lab/DocVQA"
 Row = dict[str, Any]
 Splits = dict[str, list[Row]]
 
@@ -50,28 +50,16 @@ def split_docvqa(dataset: Any, folder: Path) -> Splits:
     return {"train": rows[:50], "docvqa": rows[50:150], "validation": rows[150:]}
 
 
-def download(task: str, out: Path, ids: dict[str, list[str]] | None = None) -> None:
+def download(task: str, out: Path, ids: dict[str, list[str]] | None = None, mirror: Path = Path()) -> None:
+    """`mirror` is a folder with copies of the hub's repositories, under their names."""
     import datasets
 
     if task == "math":
-        splits = split_dapo(datasets.load_dataset("BytedTsinghua-SIA/DAPO-Math-17k", split="train"), ids)
-        splits["aime"] = list(datasets.load_dataset("MathArena/aime_2026", split="train"))
+        splits = split_dapo(datasets.load_dataset(str(mirror / DAPO), split="train"), ids)
+        splits["aime"] = list(datasets.load_dataset(str(mirror / AIME), split="train"))
     else:
-        pages = datasets.load_dataset("lmms-lab/DocVQA", "DocVQA", split="validation", revision="539088ef")
+        pages = datasets.load_dataset(str(mirror / DOCVQA), "DocVQA", split="validation", revision="539088ef")
         splits = split_docvqa(pages, out / task)
-    write_splits(splits, out / task)
-
-
-def from_samples(task: str, samples: Path, out: Path) -> None:
-    """Small splits for the smaller scales. The stand-in pages for DocVQA are split by page."""
-    file = samples.absolute() / task / ("dapo_sample.jsonl" if task == "math" else "questions.jsonl")
-    rows = list(esopt.read_records(str(file), *QUESTION).values())
-    if task == "math":
-        splits = {"train": rows[:30], "validation": rows[30:40], "dapo": rows[40:]}
-    else:
-        rows = [row | {"image": str(file.parent / row["image"])} for row in rows]
-        first = [row for row in rows if row["image"] == rows[0]["image"]]
-        splits = {"train": first[:-1], "validation": first[-1:], "docvqa": [row for row in rows if row not in first]}
     write_splits(splits, out / task)
 
 

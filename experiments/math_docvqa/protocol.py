@@ -1,9 +1,10 @@
 """What is run at each scale, as arguments of `esopt train` over the presets."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from experiments.settings import ON_A_CPU, Settings, as_arguments
+from experiments.rehearsal.sizes import AGENTS, shrunk
+from experiments.settings import Settings, as_arguments
 
 SAMPLES = 4  # the 4 of Mean@4, Pass@4 and Max@4
 COMPARED = ("base", "grpo", "es")
@@ -30,36 +31,11 @@ class Study:
     other_base: str = ""  # a model that is only scored
 
 
-def _budget(generations: int, population: int, batch: int, group: int, groups: int) -> Settings:
-    es: Settings = {"es.generations": generations, "es.population": population, "es.batch": batch}
-    return es | {"rl.generations": generations, "rl.group": group, "rl.batch": groups}
-
-
 # With one validation episode, since the scores come from the test cells.
 _SMALL: Settings = {"task.processes": 1, "task.slow": False, "eval.every": 0, "eval.episodes": 1, "rl.keep": "last"}
-# A GRPO token costs four times the FLOPs of an ES token, so GRPO plays a quarter of the episodes.
-_ONE_STEP: Settings = {
-    **_SMALL,
-    **_budget(1, 4, 2, 2, 1),
-    "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    **ON_A_CPU,
-    "task.args.turns": 2,
-    "sampling.max_tokens": 48,
-    "sampling.max_context": "null",
-}
-_BRIEF = Distilling(base_samples=1, problems=1, candidates=1, max_tokens=64, retries=0)
-_TERSE = replace(_BRIEF, max_tokens=4, candidates=2)
-_SMOKE = Study(_ONE_STEP | _budget(1, 2, 2, 2, 2) | {"sampling.max_tokens": 4}, 2, _TERSE)
-
-SCALES = {
-    "smoke": dict.fromkeys(TESTS, _SMOKE),
-    "desk": {
-        "arithmetic": Study(_SMALL, 24, replace(_BRIEF, base_samples=2, problems=4, max_tokens=128)),
-        "math": Study(_ONE_STEP, 3, _BRIEF),
-        "docvqa": Study(_ONE_STEP, 3, _BRIEF),
-    },
-    "paper": dict.fromkeys(("math", "docvqa"), Study(other_base="Qwen/Qwen3.5-27B")),
-}
+_BRIEF = Distilling(base_samples=2, problems=4, candidates=1, max_tokens=128, retries=0)
+_PAPER = dict.fromkeys(("math", "docvqa"), Study(other_base="Qwen/Qwen3.5-27B"))
+SCALES = {"desk": {"arithmetic": Study(_SMALL, 24, _BRIEF)}, "paper": _PAPER, "rehearsal": shrunk(_PAPER, AGENTS)}
 
 
 def arguments_of(task: str, study: Study, method: str, files: dict[str, Path], more: Settings) -> list[str]:

@@ -45,25 +45,18 @@ def fill(given: Arguments, grid: Grid) -> None:
 
 
 def _files(given: Arguments, grid: Grid) -> dict[str, dict[str, Path]]:
-    """Those of each task that is to run. At the small scales, one that nobody asked for may lack its data."""
-    tasks, small = SCALES[grid.scale], grid.scale != "paper"
-    sampled = small and given["samples"] and not given["data"]
-    folder = grid.runs / "data" if sampled else Path(given["data"] or data.DATA).expanduser().absolute()
+    """Those of each task that is to run. Math's second test may be absent."""
+    if given["data"] and not SCALES[grid.scale].keys() - {"arithmetic"}:
+        raise esopt.EsoptError("The desk scale has no use for data. Give scale=paper, or scale=rehearsal to try it.")
+    tasks, folder = SCALES[grid.scale], Path(given["data"] or data.DATA).expanduser().absolute()
     found: dict[str, dict[str, Path]] = {}
     for task in given.among("tasks", tasks) or tasks:
         names = () if task == "arithmetic" else ("train", "validation", *TESTS[task])
-        if names and sampled:
-            data.from_samples(task, given.path("samples"), folder)
         files = {name: folder / task / f"{name}.jsonl" for name in names}
-        if grid.is_listing:
-            found[task] = {}
-        elif absent := [files[name] for name in names[:3] if not files[name].exists()]:
-            message = f"{task} needs {absent[0]}. To download it: python -m experiments.math_docvqa.data"
-            if given["tasks"] or not small:
-                raise esopt.EsoptError(message)
-            print(f"Skipped: {message}")
-        else:
-            found[task] = {name: file for name, file in files.items() if file.exists()}
+        found[task] = {name: file for name, file in files.items() if name != "aime" or file.exists()}
+        if not grid.is_listing and (absent := [file for file in found[task].values() if not file.exists()]):
+            advice = "To download it: python -m experiments.math_docvqa.data"
+            raise esopt.EsoptError(f"{task} needs {absent[0]}. {advice}")
     return found
 
 
@@ -95,7 +88,7 @@ class Plan:
 
     def _job(self, method: str, seed: int, run: Path | None = None) -> cells.Job:
         more = self.more | {"seed": seed} | ({"run_dir": run} if run else {})
-        content = b"".join(file.read_bytes() for file in self.files.values())
+        content = b"".join(file.read_bytes() for file in self.files.values() if file.exists())
         return cells.Job(arguments_of(self.task, self.study, method, self.files, more), sha256(content).hexdigest())
 
     def _labels(self, method: str, seed: int, with_skill: bool) -> Row:

@@ -24,6 +24,7 @@ TYPICAL = {  # by the name of the task, or of its class
     "DocVQA": Typical(8, 200, 400, 100, history=True, step_seconds=1),
     "WebArena": Typical(10, 1200, 3500, 80, step_seconds=5),
     "Countdown": Typical(1, 60, 80, 300),
+    "EasyCountdown": Typical(1, 2, 10, 7),
     "Conciseness": Typical(1, 20, 20, 30),
     "ALFWorld": Typical(30, 100, 200, 60, history=True),
     "Mind2Web": Typical(7, 200, 3000, 200),
@@ -37,8 +38,8 @@ def typical_of(config: Any) -> Typical:
     return typical._replace(turns=typical.turns or max(horizons, default=0) or config.task.horizon)
 
 
-def work_of(config: Any) -> esopt.Work:
-    turns, opening, observation, reply, history, _ = typical_of(config)
+def work_of(config: Any, typical: Typical) -> esopt.Work:
+    turns, opening, observation, reply, history, _ = typical
     assert turns
     turn, kept_turns = observation + reply, turns if history else 1
     context, most = opening + turn * (kept_turns + 1) / 2, config.sampling.max_tokens

@@ -1,6 +1,7 @@
 """Adds up `esopt plan`'s arithmetic over the cells of a grid."""
 
 import math
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ import transformers
 
 import esopt
 from esopt import EsoptError
-from experiments.command import Arguments
+from experiments.command import REHEARSING, Arguments
 from experiments.grid import Cell, Grid, Row, gpus
 from experiments.inputs import strings_in
 from experiments.planning.episodes import typical_of, work_of
@@ -97,21 +98,20 @@ class GridPlan:
         if too_large:
             raise EsoptError(f"{len(too_large)} cells do not fit {self.gpus} of these GPUs, such as {too_large[0]}.")
         nearest = next(folder for folder in (self._runs, *self._runs.parents) if folder.exists())
-        if (needed := max((e.disk_bytes + e.passing_disk_bytes for e in self.every), default=0)) > shutil.disk_usage(
-            nearest
-        ).free:
+        needed = max((e.disk_bytes + e.passing_disk_bytes for e in self.every), default=0)
+        if needed > shutil.disk_usage(nearest).free:
             raise EsoptError(f"One run alone needs {needed / 1e9:,.0f} GB on disk. Give runs=DIR on a larger one.")
         for name in self.models:
             _downloaded_config(name)  # a gated model needs a token
         trained = [config.model.name for config in self._configs if config.method != "es"]
-        if any(_sizes(name).state_bytes for name in trained) and not find_spec("fla"):
+        if gpus() and any(_sizes(name).state_bytes for name in trained) and not find_spec("fla"):
             raise EsoptError("GRPO and PPO on this model need DeltaNet's kernels: pip install '.[kernels]'")
         played = (config.task for cells in self._cells.values() for cell, config in cells if config and not cell.like)
         for task in {repr(task): task for task in played}.values():
             esopt.make_task(task)
 
     def _estimate(self, config: Any, plays: int | None) -> Estimate:
-        sizes, work = _sizes(config.model.name), work_of(config)
+        sizes, work = _sizes(config.model.name), work_of(config, typical_of(config))
 
         def costs_on(count: int) -> esopt.Costs:
             own = replace(config, workers=count if config.method == "es" else 1)
@@ -156,7 +156,7 @@ def _configured(*words: str) -> Any:
 
 @cache
 def _sizes(model: str) -> esopt.Sizes:
-    config = SHAPES[model] if model in SHAPES else _downloaded_config(model)
+    config = SHAPES[model] if model in SHAPES and REHEARSING not in os.environ else _downloaded_config(model)
     with torch.device("meta"):
         return esopt.Sizes.of(transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16))
 

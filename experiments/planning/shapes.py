@@ -39,4 +39,5 @@ SHAPES = {
     "meta-llama/Llama-3.2-1B-Instruct": _dense("llama", 128_256, 16, 2048, 8192, 32, 8, True),
     "meta-llama/Llama-3.2-3B-Instruct": _dense("llama", 128_256, 28, 3072, 8192, 24, 8, True),
     "meta-llama/Llama-3.1-8B-Instruct": _dense("llama", 128_256, 32, 4096, 14336, 32, 8, False),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": _dense("llama", 49_152, 30, 576, 1536, 9, 3, True),
 }

@@ -1,7 +1,8 @@
 """What is run for each table at each scale, as arguments of `esopt train`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from experiments.rehearsal.sizes import shrunk
 from experiments.settings import TUNING_SEED, VALIDATION, Settings
 
 
@@ -83,14 +84,5 @@ _DEFAULTS = {
     for noise in ("low_rank", "shared")
 }
 
-_BRIEF: Settings = {"eval.episodes": 2, "es.population": 2, "rl.group": 2}
-_BRIEF |= {f"{section}.{key}": 1 for section in ("es", "rl") for key in ("generations", "batch")}
 _DESK = {"race": _RACE, "tuning": _TUNING, "defaults": _DEFAULTS}
-_SMOKE = {"race": ("es",), "tuning": ("es_mirrored",)}
-SCALES = {
-    "desk": _DESK,
-    "smoke": {
-        table: {n: replace(_DESK[table][n], settings=_DESK[table][n].settings | _BRIEF, seeds=1) for n in names}
-        for table, names in _SMOKE.items()
-    },
-}
+SCALES = {"desk": _DESK, "rehearsal": shrunk({table: dict([*own.items()][:2]) for table, own in _DESK.items()})}

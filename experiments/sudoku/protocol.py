@@ -1,9 +1,10 @@
 """What is run at each scale, as arguments of `esopt train`."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import product
 
 from esopt import is_read_by
+from experiments.rehearsal.sizes import SUDOKU, shrunk
 from experiments.settings import UNFILTERED, Settings
 from experiments.sudoku.starting_model import Recipe
 
@@ -18,7 +19,9 @@ class Study:
     seeds: tuple[int, ...]
     noises: tuple[str, ...]
     populations: tuple[int, ...]
-    landscape: tuple[float, int, int]  # reach, points a side, episodes a point
+    landscape_reach: float
+    landscape_points: int  # a side
+    landscape_episodes: int  # a point
     variance_episodes: int
     horizons: tuple[int, ...] = ()  # none: chosen by the starting model's success
     settings: Settings = field(default_factory=dict)  # over the paper's presets
@@ -36,7 +39,9 @@ _DESK = Study(
     seeds=(0, 1, 2),
     noises=("shared", "independent"),
     populations=(8, 16),
-    landscape=(0.03, 11, 96),
+    landscape_reach=0.03,
+    landscape_points=11,
+    landscape_episodes=96,
     variance_episodes=384,
     settings={
         "model.dtype": "float32",
@@ -64,33 +69,18 @@ _DESK = Study(
         "ppo": _grid({"rl.learning_rate": [2e-4, 5e-4, 1e-3], "ppo.critic_learning_rate": [3e-4, 1e-3, 3e-3]}),
     },
 )
-_BRIEF: Settings = {"es.generations": 2, "es.batch": 2, "es.population": 4, "rl.generations": 2, "rl.batch": 2}
-
-SCALES = {
-    "smoke": replace(
-        _DESK,
-        models=("sudoku-16",),
-        seeds=(0,),
-        noises=("shared",),
-        populations=(2,),
-        landscape=(0.03, 3, 2),
-        variance_episodes=8,
-        horizons=(1,),
-        settings=_DESK.settings | _BRIEF | {"task.puzzles": 16, "eval.episodes": 16},
-        recipes={"sudoku-16": Recipe(16, 1, 100, 4)},
-        candidates={"esopt": _DESK.candidates["esopt"][:2]},
-    ),
-    "desk": _DESK,
-    "paper": Study(
-        models=("Qwen/Qwen3.5-4B", "Qwen/Qwen3.5-9B"),
-        seeds=(0,),
-        noises=("independent",),
-        populations=(8, 16),
-        landscape=(0.005, 31, 32),
-        variance_episodes=256,
-        horizons=(5, 10, 15),
-    ),
-}
+_PAPER = Study(
+    models=("Qwen/Qwen3.5-4B", "Qwen/Qwen3.5-9B"),
+    seeds=(0,),
+    noises=("independent",),
+    populations=(8, 16),
+    landscape_reach=0.005,
+    landscape_points=31,
+    landscape_episodes=32,
+    variance_episodes=256,
+    horizons=(5, 10, 15),
+)
+SCALES = {"desk": _DESK, "paper": _PAPER, "rehearsal": shrunk(_PAPER, SUDOKU)}
 LARGE_BASE = "Qwen/Qwen3.5-27B"  # Table 1 scores it, untrained
 
 

@@ -24,21 +24,21 @@ def fill(given: Arguments, grid: Grid) -> None:
     study = SCALES[name]
     study = replace(
         study,
-        horizons=given.numbers("horizons", 1, 80 if name == "paper" else 35) or study.horizons,
+        horizons=given.numbers("horizons", 1, 35 if name == "desk" else 80) or study.horizons,
         populations=given.numbers("populations", 2, 65_536) or study.populations,
         seeds=given.numbers("seeds") or study.seeds,
         noises=given.among("noises", ("shared", "independent")) or study.noises,
     )
-    if name != "paper":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the other scales' models are too small to gain from a GPU
+    if name == "desk":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # its models are too small to gain from a GPU
     tables = Tables(study, methods)
-    horizons = study.horizons if name == "paper" else _prepare(grid, tables)
+    horizons = _prepare(grid, tables) if name == "desk" else study.horizons
 
     middle = horizons[len(horizons) // 2]
     every = horizons if study.horizons else tuple(range(1, horizons[-1] + 1))
     planned = {
         "horizons": tables.horizons(horizons),
-        "populations": tables.populations(horizons[-1] if name == "paper" else middle),
+        "populations": tables.populations(middle if name == "desk" else horizons[-1]),
         "landscapes": tables.landscapes(horizons),
         "variance": tables.variance(every),
     }
@@ -145,7 +145,7 @@ class Tables:
         return found
 
     def landscapes(self, horizons: tuple[int, ...]) -> list[Cell]:
-        reach, points, episodes = self.study.landscape
+        reach, points, episodes = self.study.landscape_reach, self.study.landscape_points, self.study.landscape_episodes
         more: Settings = {"eval.episodes": episodes}
         return [
             Cell(

@@ -1,7 +1,8 @@
 """What is run at each scale, as arguments of `esopt train` over the presets."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from experiments.rehearsal.sizes import WEB, shrunk
 from experiments.settings import ON_A_CPU, VALIDATION, Settings
 from experiments.skills import Domain
 
@@ -41,18 +42,10 @@ _SMALL: Settings = {
     "eval.episodes": 1,  # the four rows are scored apart from training
     **VALIDATION,
 }
-_ONE_UPDATE: Settings = {**_SMALL, "es.generations": 1, "es.population": 2, "es.batch": 1, "task.args.actions": 2}
 _BRIEF = Skilling(steps=1, batch=2, rollouts=1, every=1, seeds=1, es_traces=2, max_tokens=48, retries=0)
-_SMOKE = Study(_ONE_UPDATE | {"task.args.pause": 0, "sampling.max_tokens": 4}, 1, 1, skilling=_BRIEF)
-
+_PAPER = {"webarena": Study()}
 SCALES = {
-    "smoke": {
-        "miniwob_easy": replace(_SMOKE, settings=_SMOKE.settings | {"task.args.problems": 1}),
-        "webarena": _SMOKE,
-    },
-    "desk": {
-        "miniwob_easy": Study(_SMALL, 24, 1, (0, 1), _BRIEF),
-        "miniwob": Study(_ONE_UPDATE | {"task.args.problems": 4, "sampling.max_tokens": 24}, 4, 1, skilling=_BRIEF),
-    },
-    "paper": {"webarena": Study()},
+    "desk": {"miniwob_easy": Study(_SMALL, 24, 1, (0, 1), _BRIEF)},
+    "paper": _PAPER,
+    "rehearsal": shrunk(_PAPER, WEB),
 }

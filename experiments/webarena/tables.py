@@ -19,7 +19,7 @@ FILES = ("train", "validation", "eval")
 
 def fill(given: Arguments, grid: Grid) -> None:
     studies, methods = SCALES[given["scale"]], given.among("methods", METHODS) or METHODS
-    tasks = given.among("tasks", studies) or (("miniwob_easy",) if grid.scale == "smoke" else tuple(studies))
+    tasks = given.among("tasks", studies) or tuple(studies)
     seeds, with_skill = given.numbers("seeds"), given.flag("skills")
     analyst = endpoint(given, grid.runs / "cache")
 
@@ -73,4 +73,4 @@ def _arguments(task: str, settings: Settings, given: Arguments, runs: Path) -> l
             chosen["eval.split"] = "eval"
         judge = {key: given[key] for key in JUDGE if given[key]} | {"judge.cache": str(runs / "cache")}
         chosen |= {f"task.args.{key}": json.dumps(value, ensure_ascii=False) for key, value in judge.items()}
-    return as_arguments(chosen)
+    return as_arguments({key: value for key, value in chosen.items() if esopt.is_read_by("es", key)})

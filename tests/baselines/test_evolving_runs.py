@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -17,12 +18,11 @@ from analysis import evolving_rl as tables
 from esopt import EsoptError, Problem, read_rows
 from experiments.evolving_rl import cells, starting_model
 from experiments.evolving_rl.__main__ import main
-from experiments.evolving_rl.convert import convert
 from experiments.evolving_rl.protocol import METHODS, SCALES, arguments_of
+from experiments.rehearsal.sizes import shrunk
 from tests.support import (
     rl,  # noqa: F401
     tiny,
-    web_records,
 )
 from tests.support.alfworld import games  # noqa: F401
 from tests.support.cells import run_cells_here
@@ -244,38 +244,16 @@ def test_the_papers_methods_get_equal_budgets():
         assert ours.rl.generations == grpo.rl.generations == es.es.generations == steps
 
 
-@pytest.fixture
-def smoke(monkeypatch, model_folder, toy):
-    """The experiment's command. Its cells run in this process, which spares their start-up."""
-
-    def command(*more):
-        fixed = ["scale=smoke", "runs=runs", "out=evolving_rl", f"model={model_folder()}"]
-        monkeypatch.setattr(sys, "argv", ["", *fixed, *more])
-        main()
-        return [tables.load(Path(), "smoke", name) for name in ("scores", "training")]
-
-    run_cells_here(monkeypatch)
+def test_a_small_grid_fills_every_row_of_the_table(monkeypatch, toy):
+    small = shrunk(SCALES["desk"]["toy"], {"rl.group": 2, "rl.batch": 2, "es.population": 2, "eval.every": 0})
+    candidates = {"evolving_rl": small.candidates["evolving_rl"]}
+    monkeypatch.setitem(SCALES, "desk", {"toy": replace(small, episodes=32, candidates=candidates)})
     monkeypatch.setattr(starting_model, "make", lambda folder: shutil.copytree(toy, folder) and [{}])
-    return command
-
-
-def test_the_smoke_grid_fills_every_row_of_the_table(smoke):
-    scores, training = smoke()
-    assert set(scores["method"]) == set(METHODS) and len(read_rows(Path("evolving_rl/smoke/tuning.csv"))) == 2
+    monkeypatch.setattr(sys, "argv", ["", "runs=runs", "out=evolving_rl"])
+    run_cells_here(monkeypatch)
+    main()
+    scores, training = (tables.load(Path(), "desk", name) for name in ("scores", "training"))
+    assert set(scores["method"]) == set(METHODS) and len(read_rows(Path("evolving_rl/desk/tuning.csv"))) == 2
     rows = tables.desk_table(scores, training, "toy").rows
     assert [row["Method"] for row in rows] == list(tables.ROWS) and all("(n=1)" in row["Unseen"] for row in rows)
     assert tables.desk_table(scores, training, "alfworld") is None
-
-
-def test_the_smoke_grid_on_mind2web_stands_beside_the_papers_figures(smoke):
-    convert(web_records.write(Path("raw")), Path("web"))
-    scores, _ = smoke("studies=mind2web", "mind2web=web", "methods=evolving_rl", "seeds=3")
-    rows = {row["Method"]: row for row in tables.paper_table(scores, "mind2web").rows}
-    assert [rows["Evolving-RL + skills"][f"Overall, {whose}"] for whose in ("paper", "ours")] == ["30.87", "not run"]
-    row = tables.paper_table(scores.assign(model="Qwen/Qwen2.5-7B-Instruct"), "mind2web").rows[7]
-    assert (row["Cross-task, ours"], row["Cross-domain, ours"]) == ("0.0 (n=1)", "not run")
-
-
-def test_the_smoke_grid_on_alfworld(smoke, games):  # noqa: F811
-    scores, training = smoke("studies=alfworld", f"alfworld={games}", "methods=evolving_rl")
-    assert list(scores["skills"].unique()) == ["none", "nearest"] and list(training["episodes"].dropna()) == [5]

@@ -1,6 +1,7 @@
 import json
 import pickle
 import random
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from itertools import combinations
@@ -21,6 +22,7 @@ from experiments.es_at_scale.conciseness import QUESTIONS, ShortQuestion
 from experiments.es_at_scale.countdown import Puzzle, solves
 from experiments.es_at_scale.protocol import METHODS, SCALES
 from experiments.es_at_scale.tables import StudyCells
+from experiments.rehearsal.sizes import shrunk
 from tests.support.cells import run_experiment_here
 
 PUZZLE = Puzzle((3, 8, 8, 3), 24)
@@ -198,21 +200,23 @@ def test_the_front_has_just_the_points_that_no_other_beats():
         assert list(map(tuple, found.to_numpy())) == sorted(unbeaten)
 
 
-def test_the_smoke_grid_feeds_the_notebook(model_folder, tmp_path, monkeypatch):
+def test_a_small_grid_feeds_the_notebook(model_folder, tmp_path, monkeypatch):
+    brief = {"es.generations": 1, "rl.generations": 1, "sampling.max_tokens": 4}
+    small = {name: replace(study, swept={}) for name, study in shrunk(SCALES["desk"], brief).items()}
+    monkeypatch.setitem(SCALES, "desk", small)
     folder = tmp_path / "es_at_scale"
-    command = ["scale=smoke", f"models={model_folder()}", f"runs={tmp_path / 'runs'}", f"out={folder}"]
+    command = [f"models={model_folder()}", f"runs={tmp_path / 'runs'}", f"out={folder}"]
     run_experiment_here("es_at_scale", *command, monkeypatch=monkeypatch)
-    for name in SCALES["smoke"]:
-        rows = read_rows(folder / f"smoke/{name}.csv")
+    for name in SCALES["desk"]:
+        rows = read_rows(folder / f"desk/{name}.csv")
         assert [(row["method"], row["generation"]) for row in rows] == [(m, g) for m in METHODS for g in "01"]
         assert rows[0]["reward"] == rows[2]["reward"] != ""  # both methods meet the same test
 
-    (folder / "smoke").rename(folder / "desk")
     monkeypatch.setenv("ESOPT_RESULTS", str(tmp_path))
     names = {}
     for cell in json.loads(Path("analysis/notebooks/es_at_scale.ipynb").read_text())["cells"][1:]:
         exec("".join(cell["source"]), names)
     assert (folder / "figures/desk_pareto.png").exists()
-    for name in SCALES["smoke"]:
+    for name in SCALES["desk"]:
         lines = (folder / f"tables/desk_{name}.md").read_text().splitlines()[-3:]
         assert [line.split()[3] for line in lines] == ["Base", "ES", "GRPO"] and "nan" not in "".join(lines)

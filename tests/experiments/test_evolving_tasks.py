@@ -177,3 +177,11 @@ def test_files_that_are_not_mind2webs_are_named_and_change_nothing():
     for name, cause in ((file, "give the .jsonl files"), ("web/train.jsonl", "line 1: not format 1")):
         with pytest.raises(EsoptError, match=cause):
             make("Mind2Web", f"task.train={name}", "task.eval=web/test.jsonl")
+
+
+def test_a_page_lists_what_mind2web_marks_as_clickable_with_its_state():
+    html = """<div is_clickable="true">Next</div><div is_clickable="false">Text</div><p aria_role="tab">Cars</p>
+    <input input_value="Oslo"/><input type="checkbox" input_checked="true"/>"""
+    lines = [element.line(ref) for ref, element in Page(html, 20).listed.items()]
+    assert lines[:3] == ['[e1] div "Next"', '[e2] tab "Cars"', '[e3] textbox "" value="Oslo"']
+    assert lines[3:] == ['[e4] checkbox "" type="checkbox" checked']

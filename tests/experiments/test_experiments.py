@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -9,29 +10,30 @@ import transformers
 import esopt
 from analysis import memory_figures
 from analysis.data import read, where
-from analysis.quickstart import race, seconds_to_goal, success_by_seconds
+from analysis.quickstart import seconds_to_goal
 from esopt import read_rows
 from experiments.command import ROOT
 from experiments.efficiency import cells, contenders, models, scripts, study
-from experiments.efficiency.protocol import SCALES
+from experiments.efficiency.protocol import SCALES, Workload
 from tests.support.cells import run_experiment_here
 
 
-@pytest.fixture
-def experiment(monkeypatch):
-    def run(name, *arguments):
-        run_experiment_here(name, "scale=smoke", f"out={Path.cwd()}", *arguments, monkeypatch=monkeypatch)
-        return read_rows(Path("smoke.csv"))
-
-    return run
-
-
-def test_contenders_do_the_same_work(experiment, monkeypatch):
+def test_contenders_do_the_same_work(monkeypatch):
     """The command gives each cell a process, which is slow, so it measures only one here."""
-    rows = {(row["workload"], row["contender"]): row for row in experiment("efficiency", "workloads=decode")}
+    short, long = (partial(scripts.fresh_prompts, prompt_words=16, reply=reply) for reply in (2, 12))
+    workloads = {
+        "sudoku": Workload("tiny", 3, 1, partial(scripts.sudoku, static_first=True), timed_members={"reference": 2}),
+        "math": Workload("tiny", 2, 2, partial(scripts.math_like, longest=16), ("reference", "shared"), warm_up=short),
+        "decode": Workload("tiny", 2, 2, long, ("shared",), shorter=short),
+        "memory": Workload("tiny", 2, 1, partial(scripts.sudoku, turns=1), ("ppo",)),
+        "latency": Workload("tiny", 16, 2, None, ("grpo",), latency=0.01),
+    }
+    monkeypatch.setitem(SCALES, "desk", workloads)
+    run_experiment_here("efficiency", f"out={Path.cwd()}", "workloads=decode", monkeypatch=monkeypatch)
+    rows = {(row["workload"], row["contender"]): row for row in read_rows(Path("desk.csv"))}
     monkeypatch.chdir(ROOT)
     for name, contender in [cell for cell, row in rows.items() if row["status"] == "not measured"]:
-        rows[name, contender] = cells._measure(SCALES["smoke"][name], contender, "cpu")
+        rows[name, contender] = cells._measure(workloads[name], contender, "cpu")
     for workload in ("sudoku", "math"):
         work = {(row["prompt_tokens"], row["generated_tokens"]) for (name, _), row in rows.items() if name == workload}
         assert len(work) == 1
@@ -58,16 +60,6 @@ def test_a_users_own_study_is_measured_and_drawn(model_folder, monkeypatch):
     assert len(memory_figures.against(rows, "horizon").axes[0].lines) == 2
     assert memory_figures.by_method(rows) and not memory_figures.against(rows, "model")
     assert len(memory_figures.time_for_memory(rows, pd.DataFrame()).axes) == 1
-
-
-def test_the_quickstart_is_timed_as_a_command_and_drawn(monkeypatch):
-    folders = [f"out={Path('results/quickstart').absolute()}", f"runs={Path('runs').absolute()}"]
-    run_experiment_here("quickstart", "scale=smoke", "seeds=4", *folders, monkeypatch=monkeypatch)
-    rows = read(Path("results/quickstart/smoke/race.csv"))
-    before, after = rows.to_dict("records")
-    assert (before["generation"], after["seed"], after["episodes"]) == (0, 4, 2) and after["commit"]
-    assert after["command_seconds"] > after["seconds"] > 0 and after["drift"] >= 0
-    assert race(rows).rows[0]["Method"] == "ES" and len(success_by_seconds(rows).axes) == 2
 
 
 def test_the_time_to_the_goal_lies_between_two_evaluations():

@@ -1,5 +1,6 @@
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from experiments.fair_evaluation import cells, forgetting
 from experiments.fair_evaluation.clues import MixedHorizons, NewForms
 from experiments.fair_evaluation.protocol import METHODS, SCALES
 from experiments.fair_evaluation.tables import STUDIES, cell
+from experiments.rehearsal.sizes import shrunk
 from tests.support import tiny
 from tests.support.cells import run_experiment_here
 
@@ -133,13 +135,15 @@ def test_only_tuning_sees_validation_problems(scale):
             assert config.eval.split == ("validation" if study == "tuning" else "eval")
 
 
-def test_the_smoke_grid_feeds_the_tables(model_folder, tmp_path, monkeypatch):
+def test_a_small_grid_feeds_the_tables(model_folder, tmp_path, monkeypatch):
+    small = shrunk(SCALES["desk"], {"es.generations": 1, "rl.generations": 1, "eval.episodes": 1, "rl.group": 2})
+    monkeypatch.setitem(SCALES, "desk", replace(small, candidates={}))
     monkeypatch.chdir(ROOT)
-    given = ["scale=smoke", f"model={model_folder()}", f"runs={tmp_path}/runs", f"out={tmp_path}/fair_evaluation"]
+    given = [f"model={model_folder()}", f"runs={tmp_path}/runs", f"out={tmp_path}/fair_evaluation"]
     run_experiment_here("fair_evaluation", *given, "studies=base,short,mixed", "jobs=1", monkeypatch=monkeypatch)
-    written = read_rows(Path(tmp_path, "fair_evaluation/smoke/fair_evaluation.csv"))
+    written = read_rows(Path(tmp_path, "fair_evaluation/desk/fair_evaluation.csv"))
     assert {row["text_kl"] for row in written if row["study"] == "base"} == {"", "0.0"}
-    rows = analysis.load(tmp_path, "smoke")
+    rows = analysis.load(tmp_path, "desk")
     assert "not run" not in analysis.probes(rows).markdown()
     assert [line["Training"] for line in analysis.long_horizon(rows).rows] == ["ES, mixed", "GRPO, mixed"]
     assert [len(axes.lines) for axes in analysis.by_cost(rows, ("short",), "").axes] == [2, 2, 2]

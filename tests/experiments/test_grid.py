@@ -53,7 +53,7 @@ def make_grid():
         runner = CellRunner(2)
 
     def make():
-        grid = Grid("smoke", Path("runs").absolute(), Path(), jobs=2)
+        grid = Grid("desk", Path("runs").absolute(), Path(), jobs=2)
         grid.runner = runner
         return grid
 

@@ -23,7 +23,7 @@ from experiments.heuristics import cells, score
 from experiments.heuristics.journal import Candidate, Journal, Offspring
 from experiments.heuristics.problem import load_problem
 from experiments.heuristics.prompts import OPERATORS, parse, prompt
-from experiments.heuristics.protocol import SCALES
+from experiments.heuristics.protocol import ONE_LINE, SCALES, Block, Study
 from experiments.heuristics.scoring import Scorer
 from experiments.heuristics.search import Search, draw_parents, gain, rewards, survivors
 from experiments.heuristics.settings import METHODS, Settings
@@ -266,11 +266,15 @@ def test_the_readmes_problem_and_search(scorer, capsys, model_folder, monkeypatc
     assert read_rows(Path("runs/jobs/progress.csv"))[-1]["spent"] == "18"
 
 
-def test_the_smoke_grid_feeds_the_tables(scorer, model_folder, monkeypatch):
+def test_a_small_grid_feeds_the_tables(scorer, model_folder, monkeypatch):
+    """The model writes only a comment, so that any model's programs are valid."""
+    brief = {"sampling": esopt.SamplingConfig(2, stop=["\n"]), "prefix": f"{ONE_LINE} unvisited_nodes[0] #"}
+    settings = replace(SCALES["desk"].settings, population=2, **brief)
+    monkeypatch.setitem(SCALES, "desk", Study(settings, (Block(("tsp",), ("eoh", "eoh_es"), (8,), (0,)),)))
     here = Path.cwd()
-    given = ["scale=smoke", f"model={model_folder()}", f"runs={here / 'runs'}", f"out={here / 'heuristics'}"]
+    given = [f"model={model_folder()}", f"runs={here / 'runs'}", f"out={here / 'heuristics'}"]
     run_experiment_here("heuristics", *given, monkeypatch=monkeypatch)
-    scores, progress = (tables.load(here, "smoke", name) for name in ("scores", "progress"))
+    scores, progress = (tables.load(here, "desk", name) for name in ("scores", "progress"))
     assert set(scores["candidates"]) == {10}
     assert scores["cost"].tolist() == pytest.approx([7.00437, 4.479725, 6.959266] * 2, abs=1e-5)
     for pattern in ("runs/**/best.py", "runs/**/best_so_far.png", "runs/**/candidates.csv", "heuristics/**/*.txt"):

@@ -20,7 +20,7 @@ from experiments.math_docvqa import data
 from experiments.math_docvqa.__main__ import main
 from experiments.math_docvqa.cells import metrics
 from experiments.math_docvqa.domains import domain_of
-from experiments.math_docvqa.protocol import SCALES
+from experiments.math_docvqa.protocol import SCALES, Distilling, Study
 from experiments.math_docvqa.questions import read_questions
 from experiments.math_docvqa.react import OBSERVATION, action, parse_action
 from experiments.math_docvqa.tables import Plan
@@ -258,24 +258,30 @@ def test_at_the_papers_scale_methods_differ_in_nothing_else(name, monkeypatch):
 
 
 def test_data_that_was_asked_for_must_be_there(monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["math_docvqa", "tasks=math", "data=absent", "runs=runs", "out=out"])
+    monkeypatch.setattr(
+        sys, "argv", ["math_docvqa", "scale=paper", "tasks=math", "data=absent", "runs=runs", "out=out"]
+    )
     with pytest.raises(esopt.EsoptError, match=r"absent/math/train\.jsonl. To download"):
         main()
 
 
-def test_the_smoke_grid_feeds_the_tables(model_folder, monkeypatch):
+def test_a_small_grid_feeds_the_tables(model_folder, monkeypatch):
+    settings = {f"{key}.generations": 1 for key in ("es", "rl")} | {"es.population": 2, "rl.group": 2, "rl.batch": 2}
+    settings |= {"task.processes": 1, "task.args.turns": 2, "sampling.max_tokens": 4, "sampling.max_context": "null"}
+    settings |= {"es.batch": 2, "eval.episodes": 1, "model.dtype": "float32", "es.noise": "shared"}
+    monkeypatch.setitem(SCALES, "desk", {"math": Study(settings, 2, Distilling(1, 1, 2, 4, 0))})
     here = Path.cwd()
     data.write_splits({name: [dapo_row(n)] for n, name in enumerate(("train", "validation", "dapo"))}, here / "math")
     Path("math/aime.jsonl").write_text('{"problem": "a", "answer": 1}\n{"problem": "b", "answer": 2}')
-    command = ["scale=smoke", f"model={model_folder()}", "tasks=math"]
+    command = [f"model={model_folder()}", "tasks=math"]
     command += ["methods=base,grpo,coevolution", f"data={here}", f"runs={here}/runs", f"out={here}/math_docvqa"]
     run_experiment_here("math_docvqa", *command, monkeypatch=monkeypatch)
-    rows = read_rows(Path("math_docvqa/smoke/scores.csv"))
+    rows = read_rows(Path("math_docvqa/desk/scores.csv"))
     assert [(row["test"], row["problems"]) for row in rows] == [("dapo", "1"), ("aime", "2")] * 5
     assert [row["skill_traces"] for row in rows[::2]] == ["", "1", "", "1", ""]
-    assert len(list(Path("math_docvqa/smoke/skills").iterdir())) == 2
-    assert list(Path("runs/smoke/training").glob("*coevolution*/skills/0001.json"))
-    assert [row["Training episodes"] for row in tables.scores(here, "smoke").rows[:5]] == ["-", "4", "-", "4", "4"]
+    assert len(list(Path("math_docvqa/desk/skills").iterdir())) == 2
+    assert list(Path("runs/desk/training").glob("*coevolution*/skills/0001.json"))
+    assert [row["Training episodes"] for row in tables.scores(here, "desk").rows[:5]] == ["-", "4", "-", "4", "4"]
 
     assert {row["ANLS Max@4, ours"] for row in tables.table_3(here, "docvqa").rows} == {"not run"}
     rows = [row | {"model": "Qwen/Qwen3.5-4B", "accuracy": index / 100} for index, row in enumerate(rows)]

@@ -1,6 +1,7 @@
 import math
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -11,21 +12,31 @@ import esopt
 from esopt import read_rows
 from esopt.tasks.episode import Episode, Turn
 from experiments.command import ROOT
+from experiments.rehearsal.sizes import shrunk
 from experiments.sudoku import probes
 from experiments.sudoku.protocol import METHODS, SCALES
+from experiments.sudoku.starting_model import Recipe
 from experiments.sudoku.tables import Tables, useful_horizons
 from tests.support import tiny
+from tests.support.cells import run_experiment_here
 
 
 def run(*arguments):
     return subprocess.run([sys.executable, "-m", *arguments], cwd=ROOT, check=True, capture_output=True, text=True)
 
 
-def test_the_smoke_grid_feeds_the_notebooks_and_runs_nothing_twice():
+def test_a_small_grid_feeds_the_notebooks_and_runs_nothing_twice(monkeypatch):
+    desk, recipes = (
+        shrunk(SCALES["desk"], {"task.puzzles": 16, "eval.episodes": 16}),
+        {"sudoku-16": Recipe(16, 1, 100, 4)},
+    )
+    small = {"models": (*recipes,), "recipes": recipes, "noises": ("shared",), "horizons": (1,)}
+    monkeypatch.setitem(SCALES, "desk", replace(desk, **small, candidates={"esopt": desk.candidates["esopt"]}))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # as the experiment does, but so that it is undone
     here = Path.cwd()
-    command = ["experiments.sudoku", "scale=smoke", f"runs={here / 'runs'}", f"out={here / 'sudoku'}"]
-    run(*command)
-    rows = read_rows(Path("sudoku/smoke/horizons.csv"))
+    command = ["sudoku", f"runs={here / 'runs'}", f"out={here / 'sudoku'}"]
+    run_experiment_here(*command, monkeypatch=monkeypatch)
+    rows = read_rows(Path("sudoku/desk/horizons.csv"))
     assert {row["method"] for row in rows} == {*METHODS, "base_greedy"}
     starts = {
         row["success"]
@@ -36,13 +47,12 @@ def test_the_smoke_grid_feeds_the_notebooks_and_runs_nothing_twice():
     assert all(row["hardware"] and row["commit"] for row in rows)
 
     written = {path: path.stat().st_mtime_ns for path in Path("runs").rglob("*.json*")}
-    run(*command, "tables=horizons", "methods=esopt", "seeds=0,1")
+    run_experiment_here(*command, "tables=horizons", "methods=esopt", "seeds=0,1", monkeypatch=monkeypatch)
     assert written == {path: path.stat().st_mtime_ns for path in written}
-    more = read_rows(Path("sudoku/smoke/horizons.csv"))
+    more = read_rows(Path("sudoku/desk/horizons.csv"))
     assert [row for row in more if row not in rows] == [row for row in more if row["seed"] == "1"] != []
     assert all(row in more for row in rows)
 
-    Path("sudoku/smoke").rename("sudoku/desk")
     run("analysis", f"results={here}")
     [line] = [line for line in Path("sudoku/tables/desk_success.md").read_text().splitlines() if "ESOpt" in line]
     assert line.count("n=2)") == 2

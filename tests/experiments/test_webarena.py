@@ -23,6 +23,7 @@ from analysis import webarena as tables
 from esopt import read_rows
 from esopt.engines import Reply
 from experiments.command import ROOT
+from experiments.webarena.protocol import SCALES
 from tests.support import tiny
 from tests.support.cells import run_cells_here
 from tests.support.needs import missing
@@ -448,11 +449,15 @@ def test_the_time_limit_frees_a_hung_page_and_nothing_outlives_its_worker(arena,
     assert not any(map(alive, processes)) and not scratch.exists()
 
 
-def test_the_smoke_grid_gives_four_rows(site, model_folder, monkeypatch):
+def test_a_small_grid_gives_four_rows(site, model_folder, monkeypatch):
+    desk = SCALES["desk"]["miniwob_easy"]
+    brief = {"es.generations": 1, "es.population": 2, "es.batch": 1, "sampling.max_tokens": 4}
+    settings = desk.settings | brief | {"task.args.actions": 2, "task.args.pause": 0}
+    monkeypatch.setitem(SCALES, "desk", {"webarena": replace(desk, settings=settings, problems=1, seeds=(0,))})
     here = Path.cwd()
     Path("my tasks.json").write_text(json.dumps([task("Stay", reference_url="__SHOPPING__")]), encoding="utf-8-sig")
     monkeypatch.setenv("WA_RESET_COMMAND", f"echo >> '{here}/resets'")
-    given = {"scale": "smoke", "tasks": "webarena", "model": model_folder(), "runs": here, "out": here / "webarena"}
+    given = {"tasks": "webarena", "model": model_folder(), "runs": here, "out": here / "webarena"}
     given |= {"train": here / "my tasks.json", "eval": here / "my tasks.json"}
     given |= {"analyst.url": f"{site.url}/v1", "analyst.model": "big"}
     with monkeypatch.context() as patch:
@@ -461,13 +466,13 @@ def test_the_smoke_grid_gives_four_rows(site, model_folder, monkeypatch):
         run_cells_here(patch)
         main()
 
-    rows = tables.table_4(tables.load(here, "smoke", "scores")).rows
+    rows = tables.table_4(tables.load(here, "desk", "scores")).rows
     ours = [(row["Method"], row["OSS"], row["Map"]) for row in rows if "(n=" in row["All"]]
     names = ["No Skill", "Trace2Skill (by big)", "Agentic ESOpt + No Skill", "Agentic ESOpt + Trace2Skill (by big)"]
     assert ours == [(name, "100.0 (n=1)", "not run") for name in names]
     assert Path("resets").read_text() == "\n" * 6  # before the two evaluations of training, and the four tests
-    assert read_rows(Path("webarena/smoke/training.csv"))[1]["dropped_problems"] == "0"
-    assert all("Rule 1" in path.read_text() for path in Path("webarena/smoke/skills").iterdir())
+    assert read_rows(Path("webarena/desk/training.csv"))[1]["dropped_problems"] == "0"
+    assert all("Rule 1" in path.read_text() for path in Path("webarena/desk/skills").iterdir())
 
 
 def test_table_4_says_what_has_not_run():

@@ -35,7 +35,7 @@ def shape(tmp_path_factory):
 def plan_of(shape):
     def plan(workload, contender):
         task = ScriptedTask([workload.script], workload.problems)
-        config = cells._configure(workload, contender, task)
+        config = cells.configure(workload, contender, task)
         config.model.name, config.batch = shape(workload.model), esopt.BatchConfig(cache_gb=workload.cache_gb)
         return esopt.plan(config, gpu_gb=workload.memory_gb or H100_GB, reply_tokens=4096, task=task)
 
