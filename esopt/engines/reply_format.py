@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 from esopt.engines.chat import Chat
@@ -10,8 +9,6 @@ from esopt.errors import EsoptError
 from esopt.text.messages import Message
 from esopt.text.replies import ReplyFormat
 
-# transformers has response templates for these model types. Other models often write their calls as one of them does.
-MODEL_TYPES = ("qwen3", "qwen3_5", "gemma4")
 QUESTION = "A question."
 CALL = {"type": "function", "function": {"name": "look_up", "arguments": {"word": "tide"}}}
 
@@ -33,11 +30,11 @@ def find_reply_format(chat: Chat, thinking: bool, tools: list[Any] | None) -> Re
         prompt, exchange = chat.render(asked, thinking, tools), chat.render(asked + called, thinking, tools)
     except EsoptError:
         return found
-    from transformers.cli.serving.utils import get_response_template
+    # What `transformers serve` uses for tokenizers that have none. Other models often write calls in the same ways.
+    from transformers.cli.serving.utils import _RESPONSE_TEMPLATE_FALLBACKS
 
-    for model_type in MODEL_TYPES:
-        config: Any = SimpleNamespace(model_type=model_type)
-        native = ReplyFormat(special, get_response_template(tokenizer, config), native_tools=True)
+    for template in [own] if own else _RESPONSE_TEMPLATE_FALLBACKS.values():
+        native = ReplyFormat(special, template, native_tools=True)
         with suppress(ValueError):
             if native.message(exchange.rpartition(QUESTION)[2]).get("tool_calls") == [CALL]:
                 return replace(native, prompt=prompt)

@@ -67,7 +67,7 @@ def wording(prompt: Observation) -> str:
 
 def _given_splits(config: PromptsConfig) -> Splits:
     columns = (config.prompt_column,) if config.prompt_column else PROMPT_COLUMNS
-    names = {ours: getattr(config, ours) or config.train for ours in USUAL_SPLITS}
+    names: dict[str, Any] = {ours: getattr(config, ours) or config.train for ours in USUAL_SPLITS}
     data_sets = [name for name in dict.fromkeys(names.values()) if is_data_set(name)]
     opened = {name: open_data_set(name, config.data_config if name == data_sets[0] else None) for name in data_sets}
     found, taken = Splits(), set()
@@ -101,6 +101,8 @@ def _examples(rows: dict[str, Any], prompt_columns: tuple[str, ...], fills_in_nu
     for place, row in rows.items():
         try:
             whole = decoded_chat(given := row[chosen[place]])
+            if chosen[place] == "messages" and not isinstance(whole, list):  # as text, it would show the answer
+                raise EsoptError(f"'messages' must be a list of chat messages, not {whole!r:.80}.")
             prompt = read_prompt(whole)
             tools = _tools(_without_nulls(row.get("tools")) if fills_in_nulls else row.get("tools"))
             if fills_in_nulls and isinstance(given, list) and isinstance(prompt, list):

@@ -63,7 +63,8 @@ class ReplyFormat:
         """Like `message`, for a model that was offered tools: in its own format, or else in the text format."""
         if self.native_tools:
             return self.message(reply, tools)
-        answer, calls = final_answer(reply), []
+        answer = final_answer(reply)
+        calls: list[dict[str, Any]] = []
         content, position = answer.partition("<tool_call>")[0], 0
         while opening := _CALL.search(answer, position):
             try:  # the JSON ends the call, since a string inside it may hold any tag

@@ -97,6 +97,8 @@ def test_the_answer_in_a_messages_column_is_kept_from_the_model():
     for source in ("saved", write("rows.jsonl", [{"messages": chat} for chat in chats])):
         examples = task_of(source, eval=write("all.jsonl", rows("a", 1)), held_out=0).examples["train"]
         assert [(e.prompt, e.reference) for e in examples] == [(chat[:1], chat[1]["content"]) for chat in chats]
+    with pytest.raises(EsoptError, match="line 1: 'messages' must be a list"):
+        task_of(write("damaged.jsonl", [{"messages": f"{json.dumps(chats[0])} checked"}]))
     both = write("both.jsonl", [{"prompt": "Asked.", "messages": chats[0]}])
     assert prompts(both, eval=both)["train"] == ["Asked."]
 
