@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from esopt.config import SamplingConfig
 from esopt.engines.chat import common_prefix_length
 from esopt.engines.protocol import Decoder, Engine, Request
+from esopt.engines.reply_format import find_reply_format
 from esopt.engines.template import TextRefused
 from esopt.errors import EsoptError
 from esopt.es.update import Member
@@ -39,6 +40,7 @@ class _Live:
 class Rollout:
     def __init__(self, engine: Engine, task: Task, environments: Environments, sampling: SamplingConfig) -> None:
         self.engine, self.task, self.environments, self.sampling = engine, task, environments, sampling
+        task.reply_format = find_reply_format(engine.chat, sampling.thinking, task.tool_schemas)
         self.skill = ""
         self.on_episode: Callable[[Episode], object] = lambda episode: None
         self.computed_tokens = 0

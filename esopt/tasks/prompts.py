@@ -72,6 +72,8 @@ class PromptsTask(UserCodeTask):
 
 
 class PromptEnv:
+    reads_tokens = True
+
     def __init__(self, config: PromptsConfig, grading: Grading, reply_format: ReplyFormat) -> None:
         self.grading, self.example, self.reply_format = grading, grading.example, reply_format
         self.rewards = Rewards(config.reward, config.reward_weights)

@@ -8,7 +8,7 @@ from typing import Any
 
 from esopt.config import ToolsConfig
 from esopt.errors import EsoptError
-from esopt.tasks.environments.protocol import Factory, Observation, _fault
+from esopt.tasks.environments.protocol import Factory, Observation, fault_of
 from esopt.tasks.episode import Problem
 from esopt.tasks.examples import as_chat
 from esopt.tasks.prompts import PromptEnv, PromptsTask
@@ -98,7 +98,7 @@ class ToolEnv(PromptEnv):
                 raise ValueError(f"There is no tool {name}. The tools are {', '.join(self.functions)}.")
             result = str(awaited(self.functions[name](**arguments)))
         except Exception as error:
-            if _fault(error).kind != "exception":  # such as a lost connection, which is not the model's doing
+            if fault_of(error).kind != "exception":  # such as a lost connection, which is not the model's doing
                 raise
             result = self._error(f"{type(error).__name__}: {error}")
         return {"role": "tool", "name": name, "content": result}

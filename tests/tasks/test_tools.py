@@ -144,3 +144,27 @@ def test_the_page_on_tools(model_folder, capsys):
 
     call, result = (line.partition(":")[2].strip() for line in blocks("tools.md", "text")[0].splitlines())
     assert esopt.make_task(esopt.configure(*train[1:]).task).factory(Problem("eval", 0))().step(call)[0] == result
+
+
+def test_any_rollout_uses_its_models_own_format(load):
+    """As in the further processes of GRPO, which check no template."""
+    task, engine = task_of(), load()
+    engine.chat = chat_of("qwen3")
+    with task.environments() as environments:
+        [[episode]] = esopt.Rollout(engine, task, environments, esopt.SamplingConfig(1)).play(
+            [None], [Problem("eval", 0)], 0
+        )
+    assert "<tools>" in engine.chat.decode(episode.turns[0].prompt)
+
+
+def test_a_users_environment_gets_a_plain_string():
+    class Typed:
+        def reset(self, seed):
+            return "Go.", {}
+
+        def step(self, reply):
+            return "", type(reply) is str, True, False, {}
+
+    environment = Instance(Typed)
+    environment.reset(0)
+    assert environment.step(SampledText("Gone.", [1])).reward == 1

@@ -68,10 +68,12 @@ class Instance:
             observation, info = _unpack(self._environment.reset(seed=seed), "reset", "observation, info")
             return Transition(*_prompt_parts(observation, info), metrics=_metrics(info))
         except (Exception, SystemExit, StepTimeout) as error:
-            return _fault(error)
+            return fault_of(error)
 
     def step(self, reply: str) -> Transition | Fault:
         try:
+            if not getattr(type(self._environment), "reads_tokens", False):
+                reply = str(reply)  # some libraries refuse a subclass, such as the one that carries the tokens
             fields = "observation, reward, terminated, truncated, info"
             observation, reward, terminated, truncated, info = _unpack(self._environment.step(reply), "step", fields)
             done, metrics = bool(terminated or truncated), _metrics(info)
@@ -80,7 +82,7 @@ class Instance:
                 observation, info = observation[:100_000] if isinstance(observation, str) else "", {}
             return Transition(*_prompt_parts(observation, info), _finite(reward, "The reward"), done, success, metrics)
         except (Exception, SystemExit, StepTimeout) as error:
-            return _fault(error)
+            return fault_of(error)
 
     def close(self) -> None:
         with contextlib.suppress(Exception, StepTimeout):  # the episode is scored already
@@ -137,7 +139,7 @@ def _finite(value: Any, what: str) -> float:
     raise _Unusable(Fault("machinery", f"{what} must be {allowed}, but was {value!r:.200}."))
 
 
-def _fault(error: BaseException) -> Fault:
+def fault_of(error: BaseException) -> Fault:
     if isinstance(error, _Unusable):
         return error.args[0]
     if isinstance(error, EsoptError):
