@@ -19,7 +19,7 @@ Step = tuple[Observation, float, bool, bool, dict[str, Any]]
 # runs, an answer must have the form that is asked for: a formula without strings, or a grid without calls.
 _NAMES = "[a-zA-Z]|a?(?:sin|cos|tan)h?|sec|csc|cot|exp|log|ln|sqrt|pi|Abs|Integral"
 _FORMULA = re.compile(rf"(?:[0-9\s+\-*/^().,]|\b(?:{_NAMES})\b)*+")
-_GRID = re.compile(r"""[\w\s,'"\[\]-]*""", re.ASCII)
+_GRID = re.compile(r"""(?:(?!for)[\w\s,'"\[\]-])*+""", re.ASCII)  # a comprehension could assign to a builtin
 EVALUATED_ANSWERS = {
     **dict.fromkeys(("countdown", "puzzle24", "polynomial_multiplication"), _FORMULA),
     **dict.fromkeys(("simple_integration", "intermediate_integration"), _FORMULA),
@@ -139,9 +139,8 @@ class Gymnasium:
     def _as_text(self, observation: Any) -> str:
         if isinstance(observation, str) or self._environment.render_mode != "ansi":
             return str(observation)
-        return re.sub(r"((?:\x1b\[[\d;]*m)+)([^\x1b]+)(?:\x1b\[0m)+", _colour_named, self._environment.render()).strip(
-            "\n"
-        )
+        rendered = self._environment.render().strip("\n")
+        return re.sub(r"((?:\x1b\[[\d;]*m)+)([^\x1b]+)(?:\x1b\[0m)+", _colour_named, rendered)
 
 
 def _colour_named(coloured: re.Match[str]) -> str:

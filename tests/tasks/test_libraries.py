@@ -1,5 +1,6 @@
 """The adapters, on the real GEM, TextArena, reasoning-gym and Gymnasium. No game here downloads anything."""
 
+import builtins
 import inspect
 import re
 import shlex
@@ -96,6 +97,8 @@ def test_reasoning_gym_accepts_right_answers_and_runs_no_code(needs, name):
         assert not environment.step(f"<think><answer>{answer}</answer>")[4]["success"]
     for code in ("open('ran', 'w')", 'sin(\'open("ran", "w")\')', "__import__('os').mkdir('ran') + 3!"):
         assert not environment.step(f"<answer>{code}</answer>")[4]["success"] and not Path("ran").exists()
+    environment.step("<answer>[0 for __builtins__['assigned'] in [1]]</answer>")
+    assert not hasattr(builtins, "assigned")
 
 
 def test_every_reasoning_gym_scorer_that_evaluates_the_answer_is_guarded(needs):
