@@ -50,7 +50,9 @@ class Arguments(dict[str, str]):
         return self[key]
 
     def read_scale(self) -> str:
-        self["scale"] = "rehearsal" if self["scale"] == "smoke" else self["scale"]
+        if self["scale"] in ("rehearsal", "smoke"):
+            self["scale"] = "rehearsal"
+            os.environ["OMP_NUM_THREADS"] = "1"  # on tiny models, threads only wait for each other
         return self.one_of("scale", SCALES)
 
     def flag(self, key: str) -> bool:

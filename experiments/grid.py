@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import esopt
-from experiments.command import Arguments
+from experiments.command import REHEARSING, Arguments
 from experiments.inputs import Inputs
 from experiments.results import provenance, replace_rows
 
@@ -122,6 +122,7 @@ def _work(cell: Cell, folder: Path, sharing: int) -> list[Row]:
     """`sharing` is the number of cells among which the cores are divided."""
     import torch
 
-    torch.set_num_threads(max(len(os.sched_getaffinity(0)) // sharing, 1))
+    if REHEARSING not in os.environ:
+        torch.set_num_threads(max(len(os.sched_getaffinity(0)) // sharing, 1))
     origin = provenance("cuda" if gpus() else "cpu") | {"threads": torch.get_num_threads()}
     return [row | origin for row in cell.work(folder, *cell.arguments)]

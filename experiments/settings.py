@@ -19,9 +19,9 @@ VALIDATION: Settings = {"eval.split": "validation"}
 TUNING_SEED = 100  # no reported run has it
 
 
-def as_arguments(settings: Settings) -> list[str]:
-    """If they name a method, without the keys of the others."""
-    method = str(settings.get("method", ""))
+def as_arguments(settings: Settings, method: str = "") -> list[str]:
+    """Without the keys of other methods, if they name a method or are known to be for one."""
+    method = str(settings.get("method", method))
     return [f"{key}={value}" for key, value in settings.items() if not method or is_read_by(method, key)]
 
 

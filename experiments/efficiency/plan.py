@@ -24,7 +24,7 @@ def describe(cells: Sequence[tuple[Workload, str]]) -> str:
     lines = {
         "in all": f"{len(cells)} cells, {sum(costs.seconds for costs in every) / 3600:.1f} hours",
         "downloads": "none, since the weights are random",
-        "disk": f"{max(costs.disk + costs.passing_disk for costs in every) / 1e9:,.0f} GB, while a cell runs",
+        "disk": "next to none, since no weights are saved",
         "host memory": f"{max(costs.host for costs in every) / 1e9:,.0f} GB",
         "fewest GPUs": f"1, with {max(costs.least_bytes for costs in every) / 1e9:.0f} GB. It uses no more than one.",
     }

@@ -25,7 +25,7 @@ def fill(given: Arguments, grid: Grid) -> None:
 
 
 def _cell(table: str, name: str, contender: Contender, seed: int) -> Cell:
-    labels, arguments = {"contender": name, "seed": seed}, as_arguments(contender.settings | {"seed": seed})
+    labels, arguments = {"contender": name, "seed": seed}, as_arguments(contender.settings | {"seed": seed}, "es")
     if table == "race":
         return Cell(labels, race, [contender.every, contender.commit, *arguments], reads=["preset=quickstart"])
     return Cell(labels, validate, arguments)

@@ -113,12 +113,13 @@ class StandInHub:
 def _restrict_to(model: Any, replies: list[int], end: int) -> None:
     """Random weights never earn a reward. So two coordinates say "this is other text" and "this is a reply".
 
-    After other text the head scores it at about -24, and every reply at 0, where even a small sigma decides a greedy
+    After other text the head scores it at about -24, and every reply near 0, where even a small sigma decides a greedy
     choice. After a reply the end token scores highest.
     """
     table = model.get_input_embeddings().weight
     table[:, :2] = torch.tensor([1.0, 0.0])
-    table[replies] = torch.eye(WIDTH)[1]
+    table[replies] /= 10
+    table[replies, :2] = torch.tensor([0.0, 1.0])
     table[end, 1] = 2.0
     model.get_output_embeddings().weight.copy_(table)
     model.get_decoder().norm.weight[:2] += torch.tensor([-3.0, 3.0]) - 1  # its gains are 1, however it stores them

@@ -73,4 +73,4 @@ def _arguments(task: str, settings: Settings, given: Arguments, runs: Path) -> l
             chosen["eval.split"] = "eval"
         judge = {key: given[key] for key in JUDGE if given[key]} | {"judge.cache": str(runs / "cache")}
         chosen |= {f"task.args.{key}": json.dumps(value, ensure_ascii=False) for key, value in judge.items()}
-    return as_arguments({key: value for key, value in chosen.items() if esopt.is_read_by("es", key)})
+    return as_arguments(chosen, "es")

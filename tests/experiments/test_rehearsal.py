@@ -36,7 +36,7 @@ def test_a_stand_in_gives_only_its_replies_and_noise_changes_its_greedy_choice(s
     for playing, temperature in (([None] * 12, 1.0), (members, 0.0)):
         sampling = esopt.SamplingConfig(8, temperature, top_p=1.0)
         replies = esopt.complete(engine, playing, [[{"role": "user", "content": "Go."}]] * 12, sampling)
-        assert {reply.text for reply in replies} == set(REPLIES)
+        assert (given := {reply.text for reply in replies}) <= set(REPLIES) and len(given) > 1
 
 
 def test_qwens_stand_in_has_the_published_layout(stand_in, real_data):
