@@ -41,7 +41,9 @@ def export(
     if not isinstance(adapter, bool):
         raise EsoptError(f"adapter must be true or false, not {adapter}.")
     if adapter and not history.focus:
-        raise EsoptError("Only what was trained with es.focus is an adapter. For the whole model, leave out adapter.")
+        raise EsoptError(
+            "Only a run with es.focus can be exported as an adapter. For the whole model, leave out adapter."
+        )
     with _drafted(out, history.path.parent) as draft:
         from esopt.engines.adapter_writer import write_adapter
         from esopt.engines.checkpoint import Checkpoint

@@ -144,7 +144,7 @@ def _measure_slice(config: Config, task: Task) -> tuple[Config, dict[str, float]
         train(replace(part, run_dir=f"{folder}/run"), task=task)
         row = read_rows(Path(folder, "run/train.csv"))[-1]
     if not int(row["turns"]):
-        raise EsoptError("No episode of the slice could begin, so there is nothing to measure.")
+        raise EsoptError("No episode could begin, so there is nothing to measure.")
     return part, {key: float(row[key]) for key in ("seconds", "episodes", "turns", "generated_tokens")}
 
 

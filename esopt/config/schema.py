@@ -87,7 +87,7 @@ class Config:
     seed: int = number(0, 0)
     """The seed for the noise, the order of training problems, and sampling."""
     method: str = "es"
-    """`es`, one of the baselines, or a method of your own."""
+    """The training method: `es`, one of the baselines, or a method of your own."""
     engine: str = free(one_of("transformers", "vllm"))
     """The inference engine, `transformers` or `vllm`."""
     workers: int = free(number(1, 1, 4096))

@@ -136,7 +136,7 @@ def _from_format_1(line: dict[str, Any]) -> dict[str, Any]:
     seeds, table = line["seeds"], line["table"]
     scores = z_scores(line["rewards"], 1e-8) if line["rewards"] and line["sigma"] > 0 else [0.0] * len(seeds)
     if len(scores) != len(seeds):
-        raise ValueError("it has not one reward for each seed")
+        raise ValueError("it does not have one reward for each seed")
     if line["origin"]:  # these are the only settings that it shows
         shown = {"alpha": line["alpha"], "sigma": line["sigma"], "population": len(seeds)}
         shown["noise"] = "shared" if table else "independent"

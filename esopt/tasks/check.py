@@ -42,7 +42,7 @@ def check_task(task: Task, environments: Environments) -> CheckedTask:
             log.warning(f"{repeated} evaluation problems also occur in training, so evaluation is not held out.")
     elif repeated := sum(prompt in first for prompt in evaluated if prompt):
         log.warning(
-            f"{repeated} of {SAMPLE} evaluation problems open exactly as a training problem does. Unless they "
+            f"{repeated} of {SAMPLE} evaluation problems start exactly as a training problem does. Unless they "
             "differ in hidden state, evaluation is not held out; task.eval_args can keep them apart."
         )
     samples = [[start] for start in (*starts[0], *starts[2]) if start] + [_check_step(task, environments, train[0])]

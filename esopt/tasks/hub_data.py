@@ -26,9 +26,7 @@ def open_data_set(name: str, config: str | None) -> dict[str, Any]:
         else:
             found = datasets.load_dataset(str(folder) if folder.is_dir() else name, config)
     except Exception as error:  # the library passes on those of Arrow, pandas and the hub's client
-        what = (
-            "cannot be read as a data set" if folder.is_dir() else "is no file or folder, and the hub did not give it"
-        )
+        what = "cannot be read as a data set" if folder.is_dir() else "is not a local path, and its download failed"
         advice = " Choose one with task.data_config." if "config" in str(error).lower() else ""
         raise EsoptError(f"{name} {what}: {error.__cause__ or error}{advice}") from error
     return dict(found) if isinstance(found, dict) else {"train": found}

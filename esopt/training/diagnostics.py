@@ -33,7 +33,7 @@ def breakdown(episodes: Sequence[Episode], lost_share: float) -> str | None:
     """Why these episodes say next to nothing about the model, if so."""
     if lost_share > 0.5:
         cause = next(episode.error for episode in episodes if episode.ending is Ending.INFRASTRUCTURE)
-        return f"{lost_share:.0%} of the problems were lost to failures that retries did not cure:\n{cause}"
+        return f"{lost_share:.0%} of the problems had infrastructure errors, even after retries:\n{cause}"
     if all(episode.ending in FAILURES for episode in episodes):
         return f"every episode failed:\n{episodes[0].error}"
     return None
@@ -50,7 +50,7 @@ class Diagnostics:
     def check_episodes(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
             if episode.ending is Ending.INFRASTRUCTURE:
-                self._say(episode.ending, f"A problem is left out, because retries did not cure this:\n{episode.error}")
+                self._say(episode.ending, f"A problem is left out after an infrastructure error:\n{episode.error}")
             elif episode.ending in FAILURES:
                 text = f"An episode failed ({episode.ending}) and got the failure reward, {episode.reward:g}."
                 self._say(episode.ending, f"{text} Later ones are only counted.\n{episode.error}")

@@ -135,7 +135,7 @@ def score(rollout: Rollout, policy: Policy, config: Config, split: str) -> tuple
     if (cause := breakdown(episodes, dropped / len(episodes))) and (dropped or policy.generation == 0):
         raise EsoptError(f"Stopping: in the evaluation of generation {policy.generation}, {cause}")
     if dropped:
-        log.warning(f"{dropped} of {len(episodes)} evaluation episodes were lost to failures and are in no mean.")
+        log.warning(f"{dropped} of {len(episodes)} evaluation episodes had infrastructure errors and are not scored.")
     failed = sum(episode.ending in FAILURES for episode in kept)
     reward, metrics = fmean(episode.reward for episode in kept), mean_metrics(kept)
     return Score(policy.generation, reward, success_rate(kept), len(kept), failed, dropped, metrics=metrics), episodes

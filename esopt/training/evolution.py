@@ -48,7 +48,7 @@ class EvolutionTrainer(Trainer):
             assert isinstance(record, Record)
             if [member.seed for member in self.ask()] != record.seeds:
                 raise EsoptError(
-                    f"Cannot resume: told the same rewards, the strategy asks for other members in generation "
+                    f"Cannot resume: given the same rewards, the strategy asks for different members in generation "
                     f"{record.generation}. It must draw all its randomness from its seed."
                 )
             self.strategy.tell(record.rewards or [0.0] * len(record.seeds))

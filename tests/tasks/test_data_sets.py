@@ -106,7 +106,7 @@ def test_the_answer_in_a_messages_column_is_kept_from_the_model():
 @pytest.mark.parametrize(
     ("train", "settings", "cause"),
     [
-        ("nobody/nothing", {}, "nobody/nothing is no file or folder, and the hub did not give it"),
+        ("nobody/nothing", {}, "nobody/nothing is not a local path, and its download failed"),
         ("absent.jsonl", {}, "There is no file absent.jsonl"),
         ("empty", {}, "empty cannot be read as a data set"),
         ("saved", {"eval_split": "dev"}, "has no split dev. Its splits are train"),

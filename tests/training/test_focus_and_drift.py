@@ -54,12 +54,12 @@ def test_peft_merges_the_adapter_into_the_exported_model(train, model_folder, ar
 
 
 def test_what_focus_cannot_do_gets_a_message(train):
-    with pytest.raises(EsoptError, match=r"es\.focus is for es\.noise=low_rank"):
+    with pytest.raises(EsoptError, match=r"es\.focus needs es\.noise=low_rank"):
         train("es.focus=2", "es.noise=shared")
     with pytest.raises(EsoptError, match="linear layers"):
         train("es.focus=2", "es.parameters=*norm*")
     train("run_dir=plain")
-    with pytest.raises(EsoptError, match=r"trained with es\.focus"):
+    with pytest.raises(EsoptError, match=r"a run with es\.focus"):
         esopt.export("plain", "out", adapter=True)
     train("es.focus=2")
     [path] = Path("run").glob("focus-*")

@@ -106,7 +106,7 @@ def test_a_strategy_from_scratch_keeps_to_the_runs_parameters_and_must_be_repeat
     base, trained = load_file(Path(model_folder(), "model.safetensors")), exported("run", "out")
     assert all(torch.equal(base[name], trained[name]) != ("q_proj" in name) for name in base)
     train("es.strategy=own.py:Unseeded", "run_dir=unseeded")
-    with pytest.raises(EsoptError, match="asks for other members in generation 1"):
+    with pytest.raises(EsoptError, match="asks for different members in generation 1"):
         train("es.strategy=own.py:Unseeded", "run_dir=unseeded", "es.generations=3")
 
 

@@ -101,7 +101,7 @@ def _prompt_parts(observation: Any, info: Mapping[str, Any]) -> tuple[Observatio
     if not (isinstance(observation, str | list) and observation != []):
         raise EsoptError(f"An observation must be a string or a list of chat messages, not {observation!r:.200}.")
     if (size := _characters([observation, info.get("suffix")])) > MAX_CHARACTERS:
-        raise _Unusable(Fault("context", f"An observation of {size:,} characters fits no context."))
+        raise _Unusable(Fault("context", f"An observation of {size:,} characters is too long for any context."))
     if not ((tools := info.get("tools")) is None or isinstance(tools, list | tuple)):
         raise EsoptError(f'info["tools"] must be a list of tool schemas, not {tools!r:.200}.')
     if not ((limit := info.get("max_tokens")) is None or (isinstance(limit, Integral) and int(limit) > 0)):
