@@ -85,8 +85,8 @@ def outcomes(scores: pd.DataFrame) -> Table | None:
         for labels, chosen in _rows(where(scores, site="all"))
     ]
     caption = (
-        "Test episodes. Those that timed out, overflowed the context or raised an error are the reply's doing, and "
-        "are scored 0. Lost ones are the machinery's, and are in no mean."
+        "Test episodes. One that times out, overflows the context or raises an error scores 0. "
+        "A lost episode met an infrastructure error, and is left out of the means."
     )
     return Table(caption, rows) if rows else None
 

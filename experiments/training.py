@@ -42,7 +42,7 @@ def _devices() -> int:
 
 
 def refuse_losses(episodes: Sequence[esopt.Episode], share: float = 0.0) -> None:
-    """If the machinery lost more than this share, what is left is another test."""
+    """If infrastructure errors cost more than this share, what is left is another test."""
     lost = [episode for episode in episodes if episode.ending == "machinery"]
     if len(lost) > share * len(episodes):
         raise esopt.EsoptError(f"{len(lost)} of {len(episodes)} episodes were lost. The first:\n{lost[0].error}")

@@ -36,7 +36,7 @@ class Transition:
 
 @dataclass(frozen=True)
 class Fault:
-    """`machinery` is never the reply's doing, and `protocol` is a mistake in the environment that ends the run."""
+    """`machinery` is an infrastructure error, and `protocol` is a mistake in the environment that ends the run."""
 
     kind: Literal["exception", "timeout", "context", "machinery", "protocol"]
     detail: str
