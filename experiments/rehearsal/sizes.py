@@ -59,5 +59,5 @@ def _at_most(count: int, value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _at_most(count, own) for key, own in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)([value[0], *value[:0:-1]][:count])
+        return type(value)([*value[:1], *value[:0:-1]][:count])
     return count if value is None else min(value, count)

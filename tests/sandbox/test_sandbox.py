@@ -152,10 +152,11 @@ def test_a_sandbox_that_was_filled_with_files_stays_usable(kind, memory_mb):
 
 def test_files_do_not_creep_past_the_memory_limit_command_by_command():
     with Sandbox(memory_mb=32) as box:
+        at_first = count_files(box)  # more than the three folders if the checkout is shown under one of them
         limits = {box.run(f"mkdir {number}; cd {number}; touch {{1..2000}}").limit for number in range(12)}
         assert limits == {None, "memory"} and count_files(box) <= 16 * 1024
         assert box.run("ls 0 | wc -l").stdout == "2000\n"
-        assert box.run("rm -r *").status == 0 and count_files(box) == 3
+        assert box.run("rm -r *").status == 0 and count_files(box) == at_first
 
 
 def test_processes_are_counted_for_each_sandbox_alone(box):
