@@ -1,4 +1,5 @@
 PYTHON ?= python3
+MARKS ?= not slow
 BIN := .venv/bin
 # ALFWorld's planner builds with the first `python` on the path.
 PIP_INSTALL := PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --constraint constraints.txt --editable
@@ -30,12 +31,12 @@ demo: install
 	$(BIN)/esopt train
 
 test: develop
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m '$(MARKS)'
 
 rehearsal: $(EXPERIMENTS:%=rehearsal-%)
 
 rehearsal-%: develop
-	$(BIN)/python -m experiments.$* scale=rehearsal
+	$(BIN)/python -m experiments.$* scale=rehearsal $(KEYS_$*)
 
 lint: develop
 	$(BIN)/ruff check .

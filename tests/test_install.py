@@ -22,6 +22,7 @@ def run(*command, **options):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_installed_copy_trains(source, arguments, tmp_path):
     for name in ("esopt", "baselines", "configs", "analysis"):
         shutil.copytree(ROOT / name, f"source/{name}", ignore=shutil.ignore_patterns("__pycache__"))

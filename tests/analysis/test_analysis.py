@@ -62,6 +62,7 @@ def test_text_stays_text():
     assert r"\textbackslash{}input\{x\}" in table.latex() and r"50\% $\pm$ 1" in table.latex()
 
 
+@pytest.mark.slow
 def test_a_users_sweep_averages_seeds_and_counts_unfinished_runs(train):
     for alpha, seed in ((0.01, 0), (0.01, 1), (0.02, 0), (0.02, 1)):
         train(f"es.alpha={alpha}", f"seed={seed}", f"run_dir=my sweep/{alpha}-{seed}")

@@ -136,6 +136,7 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize(("method", "dtype"), [("grpo", "float32"), ("ppo", "bfloat16")])
+@pytest.mark.slow
 def test_a_run_stopped_at_each_point_of_saving_equals_an_unbroken_one(train, history, monkeypatch, method, dtype):
     settings = [f"method={method}", f"model.dtype={dtype}", "rl.generations=5", "rl.minibatch=10", "eval.every=2"]
     train(*settings, "run_dir=unbroken")
@@ -269,6 +270,7 @@ def test_a_run_that_cannot_work_says_why_and_leaves_nothing(arguments, capsys, m
     assert cause in capsys.readouterr().err and not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_two_processes_make_the_update_of_one_and_either_resumes_the_other(arguments, train, load):
     Path("keep.py").write_text(
         "import pathlib, pickle\n"

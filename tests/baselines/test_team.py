@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import ROOT
 
 CALLER = """
@@ -44,6 +46,7 @@ for name, hook in (("first", None), ("failing", fail), ("last", None)):
 """
 
 
+@pytest.mark.slow
 def test_no_thread_that_ran_a_collective_outlives_its_run(arguments):
     """Such a thread may want the GIL while Python exits, which aborts the process. A run also follows a failed one."""
     for name in ("baselines", "configs"):

@@ -40,6 +40,7 @@ def test_members_that_are_all_alike_are_reported(cli, arguments):
     assert "all alike" not in cli("train", *arguments, "run_dir=other").err
 
 
+@pytest.mark.slow
 def test_members_that_collapse_are_reported(cli):
     small = ["es.generations=1", "es.population=3", "es.batch=3", "eval.episodes=6"]
     assert re.search(r"collapsed at sigma 0.1.*Lower es.sigma", cli("train", *small, "es.sigma=0.1").err)

@@ -34,6 +34,7 @@ def test_prose_is_not_split_at_commas(cells, text):
     assert {(c.skill, c.evolving.instructions, c.evolving.prefix) for c in found.values()} == {(text,) * 3}
 
 
+@pytest.mark.slow
 def test_finished_rl_cells_keep_no_optimizer_state_unless_asked(arguments, capfd):
     def size(folder):
         return sum(path.stat().st_size for path in Path(folder).rglob("*.safetensors"))

@@ -18,6 +18,7 @@ from experiments.efficiency.protocol import SCALES, Workload
 from tests.support.cells import run_experiment_here
 
 
+@pytest.mark.slow
 def test_contenders_do_the_same_work(monkeypatch):
     """The command gives each cell a process, which is slow, so it measures only one here."""
     short, long = (partial(scripts.fresh_prompts, prompt_words=16, reply=reply) for reply in (2, 12))

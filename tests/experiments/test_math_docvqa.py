@@ -265,6 +265,7 @@ def test_data_that_was_asked_for_must_be_there(monkeypatch):
         main()
 
 
+@pytest.mark.slow
 def test_a_small_grid_feeds_the_tables(model_folder, monkeypatch):
     settings = {f"{key}.generations": 1 for key in ("es", "rl")} | {"es.population": 2, "rl.group": 2, "rl.batch": 2}
     settings |= {"task.processes": 1, "task.args.turns": 2, "sampling.max_tokens": 4, "sampling.max_context": "null"}

@@ -25,6 +25,7 @@ def run(*arguments):
     return subprocess.run([sys.executable, "-m", *arguments], cwd=ROOT, check=True, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_small_grid_feeds_the_notebooks_and_runs_nothing_twice(monkeypatch):
     desk, recipes = (
         shrunk(SCALES["desk"], {"task.puzzles": 16, "eval.episodes": 16}),

@@ -449,6 +449,7 @@ def test_the_time_limit_frees_a_hung_page_and_nothing_outlives_its_worker(arena,
     assert not any(map(alive, processes)) and not scratch.exists()
 
 
+@pytest.mark.slow
 def test_a_small_grid_gives_four_rows(site, model_folder, monkeypatch):
     desk = SCALES["desk"]["miniwob_easy"]
     brief = {"es.generations": 1, "es.population": 2, "es.batch": 1, "sampling.max_tokens": 4}

@@ -21,6 +21,7 @@ from tests.support.cells import fragile
 LOCAL = "hydra/launcher=submitit_local"
 
 
+@pytest.mark.slow
 def test_a_preempted_job_resumes(arguments, train, history):
     """Slurm sends SIGTERM to all of a job's processes, and SIGUSR2 when the job is to be requeued."""
     settings = [f"task.env={ENVS}:Stalling", "es.generations=3"]

@@ -305,6 +305,7 @@ def test_bad_settings_are_named(wrong):
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="the tests above ran as an ordinary user")
+@pytest.mark.slow
 def test_all_of_this_holds_for_an_ordinary_user():
     """Root's interpreter may be in a folder that others cannot enter, so that user gets a view of its own."""
     needed = sorted(

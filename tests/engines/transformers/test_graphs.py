@@ -74,6 +74,7 @@ def taped(kernel_device, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # numpy's, about the unset rows that fill a batch up
 @pytest.mark.parametrize(("architecture", "noise"), [("qwen3_5", "shared"), ("llama", "low_rank")])
+@pytest.mark.slow
 def test_graphs_follow_new_members_new_weights_and_a_growing_cache(load, seen, taped, architecture, noise):
     engine = load(architecture)
     engine.network.records_graphs = engine._limits.run_ahead = True
