@@ -21,6 +21,7 @@ def main() -> None:
         raise SystemExit(f"{__doc__}\nGive one folder that exists, or none.")
     if given.startswith("results="):
         os.environ["ESOPT_RESULTS"] = str(folder)
+        # A notebook belongs to the experiments whose folders it names. Its quotes are escaped, since it is JSON.
         quoted = [f'results() / \\"{experiment.name}\\"' for experiment in folder.iterdir()]
         names = sorted(book.stem for book in NOTEBOOKS.glob("*.ipynb") if any(q in book.read_text() for q in quoted))
         if not names:
