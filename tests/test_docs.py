@@ -29,6 +29,7 @@ def tiny_default_model(monkeypatch, model_folder):
     monkeypatch.setattr("esopt.engines.model_files.locate", lambda *_: (Path(model_folder()), None))
 
 
+@pytest.mark.slow
 def test_the_environment_guide(monkeypatch, capsys):
     Path("largest.py").write_text(blocks("environments.md", "python")[0])
     generator = random.Random(2_000_000)  # the first training problem

@@ -145,6 +145,7 @@ def test_a_command_leaves_no_daemon():
 
 
 @pytest.mark.parametrize("launcher", [[], ["hydra/launcher=submitit_local"]], ids=["in_turn", "local_launcher"])
+@pytest.mark.slow
 def test_a_killed_sweep_ends_its_cell_in_good_order(arguments, launcher):
     assert not kill_once_stalled("-m", "esopt", "train", "-m", *arguments, "task.env=escaping:Stalling", *launcher)
     assert Path("closed").exists()

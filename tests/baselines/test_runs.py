@@ -48,6 +48,7 @@ def stored(folder):
 
 @METHODS
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.slow
 def test_it_learns(train, method, device):
     settings = ["rl.generations=15", "rl.group=8", "rl.learning_rate=1e-2", "eval.episodes=64", "log.episodes=0"]
     summary = train(f"method={method}", f"model.device={device}", *settings)

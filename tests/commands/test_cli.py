@@ -69,6 +69,7 @@ def test_watching_a_model_cannot_drive_the_terminal(cli, model_folder):
     assert not re.search(r"[\x00-\x08\x0b-\x1f]", shown)
 
 
+@pytest.mark.slow
 def test_the_cells_of_a_sweep_fail_independently(cli, arguments):
     shown = cli("train", "-m", *arguments, "es.generations=1", "es.population=1,3", status=1).out
     assert shown.split() == ["failed", "run/es.population=1", "done", "run/es.population=3"]

@@ -19,6 +19,7 @@ def make(dtype):
 
 
 @KINDS
+@pytest.mark.slow
 def test_both_noise_kinds_estimate_a_known_gradient(noise):
     """For a linear reward the expected step is alpha * gradient / |gradient|."""
     weights, generator = make(torch.float32), torch.Generator().manual_seed(1)

@@ -200,6 +200,7 @@ def test_the_front_has_just_the_points_that_no_other_beats():
         assert list(map(tuple, found.to_numpy())) == sorted(unbeaten)
 
 
+@pytest.mark.slow
 def test_a_small_grid_feeds_the_notebook(model_folder, tmp_path, monkeypatch):
     brief = {"es.generations": 1, "rl.generations": 1, "sampling.max_tokens": 4}
     small = {name: replace(study, swept={}) for name, study in shrunk(SCALES["desk"], brief).items()}

@@ -152,6 +152,7 @@ def test_failing_does_not_pay_where_rewards_are_negative(play):
 
 
 @pytest.mark.parametrize("how", ["hang", "deaf"])
+@pytest.mark.slow
 def test_a_step_that_never_returns_is_stopped_and_leaves_no_process(play, how):
     earlier = set(psutil.Process().children(recursive=True))  # such as another test's fork server
     episodes = play("Faulty", problems=PROBLEMS[:2], args={"how": how}, timeout=0.3)

@@ -47,6 +47,7 @@ def test_all_the_variants_together_resume_replay_and_export_exactly(train, histo
     assert moved == [name for name in base if ".mlp." in name or name == "model.norm.weight"]
 
 
+@pytest.mark.slow
 def test_the_documented_strategy_survives_a_kill_and_exports_without_its_file(train, arguments, history):
     Path("momentum.py").write_text(blocks("strategies.md", "python")[0])
     settings = [f"task.env={ENVS}:Stalling", "es.generations=4", "es.args.beta=0.6"]

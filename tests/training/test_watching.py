@@ -208,6 +208,7 @@ def test_a_stored_run_with_log_tensorboard_keeps_its_dashboard_and_its_name():
     assert default_path(esopt.configure(*sudoku, *free)) == default_path(esopt.configure(*sudoku))
 
 
+@pytest.mark.slow
 def test_wandb_and_trackio_continue_one_run(arguments):
     """In a process of its own, because both keep threads and global state."""
     if not (find_spec("wandb") and find_spec("trackio")):
