@@ -1,19 +1,12 @@
 """What episodes and single replies have in common: the context's limit, and which members share a decoder."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import groupby
 
 from esopt.config import SamplingConfig
-from esopt.engines.protocol import Engine, Reply
+from esopt.engines.protocol import Engine
 from esopt.es.update import Member
-from esopt.text.replies import SampledText
 from esopt.text.thinking import unclosed_opening
-
-
-def with_opening(reply: Reply, opening: str) -> Reply:
-    """The reply as an environment gets it: with its thinking opened, and with its tokens for the rewards."""
-    return replace(reply, text=SampledText(opened(reply.text, opening), reply.tokens))
 
 
 def opened(text: str, opening: str) -> str:

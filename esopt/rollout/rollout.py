@@ -13,12 +13,13 @@ from esopt.engines.template import TextRefused
 from esopt.errors import EsoptError
 from esopt.es.update import Member
 from esopt.rollout.conversation import Conversation
-from esopt.rollout.requests import batches_of, context_of, no_room, why_unfit, with_opening
+from esopt.rollout.requests import batches_of, context_of, no_room, opened, why_unfit
 from esopt.seeds import derive_seed
 from esopt.tasks import Problem, Task
 from esopt.tasks.environments.protocol import Fault, Transition
 from esopt.tasks.environments.sessions import Environments, Session
 from esopt.tasks.episode import FAILURES, Ending, Episode
+from esopt.text.replies import SampledText
 
 # While the engine has other work, an environment gets between one and two times this many engine steps to answer.
 # Counting steps and not seconds keeps every batch, and so every rounding, the same from one run to the next.
@@ -104,10 +105,10 @@ class Rollout:
                     self.on_episode(item.episode)
             for reply in decoder.step():
                 item = live[reply.episode]
-                turn, text = item.episode.turns[-1], with_opening(reply, item.opened_thinking).text
-                turn.tokens, turn.reply, turn.cut_off = reply.tokens, str(text), reply.cut_off
+                turn, text = item.episode.turns[-1], opened(reply.text, item.opened_thinking)
+                turn.tokens, turn.reply, turn.cut_off = reply.tokens, text, reply.cut_off
                 item.conversation.answer(reply.text)
-                item.awaited, item.since = item.session.advance(text), clock
+                item.awaited, item.since = item.session.advance(SampledText(text, reply.tokens)), clock
                 stepping.append(item)
             clock += 1
 
