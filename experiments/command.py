@@ -77,13 +77,18 @@ class Arguments(dict[str, str]):
         return tuple(sorted(set(map(int, self.listed(key)))))
 
 
+def new_rehearsal_folder(runs: Path) -> Path:
+    """Each rehearsal has its own, so that no cell is skipped as finished."""
+    runs.mkdir(parents=True, exist_ok=True)
+    return Path(mkdtemp(prefix="rehearsal-", dir=runs))
+
+
 def experiment(name: str, *blank: str, **defaults: str) -> Arguments:
     """Its own keys, of which those that are `blank` default to the scale's values, and those that all have."""
     folders = {"runs": str(ROOT / "runs" / name), "out": str(ROOT / "results" / name)}
     given = Arguments(scale="desk", **dict.fromkeys(blank, ""), **defaults, plan="false", gpus="", **folders)
     if given.read_scale() == "rehearsal":
-        given.path("runs").mkdir(parents=True, exist_ok=True)
-        given["runs"] = mkdtemp(prefix="rehearsal-", dir=given.path("runs"))  # so that no cell is skipped as finished
+        given["runs"] = str(new_rehearsal_folder(given.path("runs")))
         # huggingface_hub reads these when it is imported, which is after this.
         os.environ.update({REHEARSING: "1", "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": f"{given['runs']}/hub"})
     return given

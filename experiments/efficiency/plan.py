@@ -4,16 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-import torch
-import transformers
-
 import esopt
 from experiments.efficiency import models
 from experiments.efficiency.cells import configure
 from experiments.efficiency.protocol import Workload
 from experiments.efficiency.scripts import ScriptedTask
 from experiments.planning.episodes import Typical, work_of
-from experiments.planning.plan import H100_GB
+from experiments.planning.plan import H100_GB, sizes_in_bfloat16
 
 # The published procedure against ours with independent noise, as measured on Sudoku: 492 s and 179 s.
 REFERENCE_SLOWDOWN = 2.75
@@ -39,9 +36,6 @@ def costs_of(workload: Workload, contender: str) -> esopt.Costs:
     turns = list(workload.script(0))
     prompt = fmean(len(messages[-1]["content"].split()) for messages, _ in turns)  # a word is about a token
     typical = Typical(len(turns), 0, round(prompt), round(fmean(reply for _, reply in turns)), len(turns[-1][0]) > 1)
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(models.shape(workload.model), dtype=torch.bfloat16)
-    costs = esopt.costs_of(
-        config, esopt.Sizes.of(model), work_of(config, typical), esopt.Machine.of("cuda", H100_GB, 1)
-    )
+    sizes, machine = sizes_in_bfloat16(models.shape(workload.model)), esopt.Machine.of("cuda", H100_GB, 1)
+    costs = esopt.costs_of(config, sizes, work_of(config, typical), machine)
     return replace(costs, seconds=costs.seconds * (REFERENCE_SLOWDOWN if contender == "reference" else 1))

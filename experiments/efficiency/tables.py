@@ -2,10 +2,9 @@
 
 import traceback
 from pathlib import Path
-from tempfile import mkdtemp
 
 from esopt import EsoptError
-from experiments.command import ROOT, Arguments
+from experiments.command import ROOT, Arguments, new_rehearsal_folder
 from experiments.efficiency.protocol import SCALES
 from experiments.grid import Row, gpus
 from experiments.results import editing
@@ -47,8 +46,7 @@ def fill(given: Arguments) -> None:
     if scale == "rehearsal":
         from experiments.rehearsal.stage import draw
 
-        (ROOT / "runs/efficiency").mkdir(parents=True, exist_ok=True)
-        draw("efficiency", Path(mkdtemp(prefix="rehearsal-", dir=ROOT / "runs/efficiency")), path, "paper.csv")
+        draw("efficiency", new_rehearsal_folder(ROOT / "runs/efficiency"), path, "paper.csv")
 
 
 def _cells(scale: str) -> list[Key]:

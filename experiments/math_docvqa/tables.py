@@ -46,7 +46,7 @@ def fill(given: Arguments, grid: Grid) -> None:
 
 def _files(given: Arguments, grid: Grid) -> dict[str, dict[str, Path]]:
     """Those of each task that is to run. Math's second test may be absent."""
-    if given["data"] and not SCALES[grid.scale].keys() - {"arithmetic"}:
+    if given["data"] and list(SCALES[grid.scale]) == ["arithmetic"]:
         raise esopt.EsoptError("The desk scale has no use for data. Give scale=paper, or scale=rehearsal to try it.")
     tasks, folder = SCALES[grid.scale], Path(given["data"] or data.DATA).expanduser().absolute()
     found: dict[str, dict[str, Path]] = {}

@@ -156,7 +156,11 @@ def _configured(*words: str) -> Any:
 
 @cache
 def _sizes(model: str) -> esopt.Sizes:
-    config = SHAPES[model] if model in SHAPES and REHEARSING not in os.environ else _downloaded_config(model)
+    is_known = model in SHAPES and REHEARSING not in os.environ
+    return sizes_in_bfloat16(SHAPES[model] if is_known else _downloaded_config(model))
+
+
+def sizes_in_bfloat16(config: Any) -> esopt.Sizes:
     with torch.device("meta"):
         return esopt.Sizes.of(transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16))
 
